@@ -33,6 +33,25 @@ has_user_namespaces() {
   unshare --map-root-user --net --pid --mount-proc --fork ip link set lo up 2>/dev/null
 }
 
+# Whether this user can be root over a whole range of ids in a user namespace, as installing packages needs.
+has_subordinate_ids() {
+  unshare --map-root-user --map-auto --pid --mount-proc --fork true 2>/dev/null
+}
+
+# require_free_disk DIR MIB
+require_free_disk() {
+  local free
+  free=$(df --output=avail --block-size=1M "$1" | tail -n 1)
+  ((free >= $2)) || die "$1 has $((free)) MiB free, and $2 MiB are needed; free some space, or set TMPDIR and LAB_CACHE"
+}
+
+# require_free_memory MIB
+require_free_memory() {
+  local free
+  free=$(awk '$1 == "MemAvailable:" { print int($2 / 1024) }' /proc/meminfo)
+  ((free >= $1)) || die "this machine has $free MiB of memory available, and $1 MiB are needed; close other programs"
+}
+
 # cached DIR COMMAND...: runs COMMAND to fill DIR, unless it has already succeeded.
 # Checkouts share the cache, hence the lock.
 cached() {
