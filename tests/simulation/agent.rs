@@ -204,6 +204,11 @@ impl World {
         }
         for action in step.actions {
             trace!(self, "agent {vm} > {action:?}");
+            self.record_agent(vm, &action);
+            // Observations draw no random number, so that their order cannot change a run.
+            if matches!(action, Action::Tell(_)) {
+                continue;
+            }
             if matches!(action, Action::Exit(_)) || self.crashes() {
                 return self.kill_agent(vm);
             }

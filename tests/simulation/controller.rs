@@ -132,7 +132,9 @@ impl World {
         self.check_leaders();
         for action in actions {
             trace!(self, "replica {replica} > {action:?}");
-            if self.crashes() {
+            self.record_replica(replica, &action);
+            let is_request = matches!(action, Action::Azure(..) | Action::Patch { .. });
+            if is_request && self.crashes() {
                 return self.kill_replica(replica);
             }
             match action {

@@ -7,6 +7,7 @@ mod arm;
 mod controller;
 mod faults;
 mod invariants;
+mod recording;
 #[path = "../support/seeds.rs"]
 mod seeds;
 mod vm;

@@ -43,6 +43,8 @@ pub struct World {
     /// Of a thousand messages, how many are delayed, dropped or repeated.
     pub loss: u32,
     pub replaying: bool,
+    pub seed: u64,
+    pub recording: String,
     tally: BTreeMap<&'static str, u64>,
     jobs: BTreeMap<(u64, u64), Job>,
     queued: u64,
@@ -102,8 +104,11 @@ fn any_settings(rng: &mut Rng) -> Settings {
 
 impl World {
     pub fn new(mut rng: Rng) -> Self {
+        let seed = rng.get_seed();
         let count = rng.usize(2..=3);
         Self {
+            seed,
+            recording: String::new(),
             now: 0,
             settings: any_settings(&mut rng),
             vms: (0..count).map(|index| Vm::new(index, &mut rng)).collect(),
@@ -143,6 +148,7 @@ impl World {
             self.run_until(self.now + 1000);
         }
         self.check_next_drain();
+        self.save_recording();
         self.tally
     }
 
