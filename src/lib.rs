@@ -5,19 +5,12 @@
 //! routes, the metrics and the keys on the Node.
 
 pub mod agent;
-pub mod azure;
+pub mod blocking;
 pub mod cli;
-pub mod config;
+pub mod cloud;
 pub mod controller;
-pub mod disk;
 pub mod doctor;
-pub mod drain;
-pub mod input;
+pub mod files;
 pub mod kubernetes;
 pub mod observe;
-pub mod protocol;
-pub mod selector;
-pub mod signals;
-pub mod systemd;
-pub mod text;
-pub mod topology;
+pub mod os;

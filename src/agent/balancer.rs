@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use lastcall_core::config::{LoadBalancerMode, Settings};
+use lastcall_core::protocol::{Ack, Node};
 use tokio::sync::watch::Receiver;
 
-use crate::config::{LoadBalancerMode, Settings};
 use crate::controller::solo;
-use crate::protocol::{Ack, Node};
 
 pub async fn run(
     mut settings: Receiver<Arc<Settings>>,

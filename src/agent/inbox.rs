@@ -1,11 +1,11 @@
 //! How the agent's tasks reach its loop.
 
+use lastcall_core::config::Config;
+use lastcall_core::drain::Input;
 use tokio::sync::mpsc;
 
 use super::Health;
-use crate::azure::imds::Instance;
-use crate::config::Config;
-use crate::drain::Input;
+use crate::cloud::azure::imds::Instance;
 
 pub type HealthPart = fn(&mut Health) -> &mut Option<Result<(), String>>;
 
@@ -38,8 +38,8 @@ impl Inbox {
         self.send(Message::Input(input));
     }
 
-    pub fn vitals(&self, what: &'static str, part: HealthPart) -> Vitals {
-        Vitals {
+    pub fn health_reporter(&self, what: &'static str, part: HealthPart) -> HealthReporter {
+        HealthReporter {
             inbox: self.clone(),
             what,
             part,
@@ -49,14 +49,14 @@ impl Inbox {
 }
 
 /// Reports how one source of news is doing, and logs only when it fails or recovers.
-pub struct Vitals {
+pub struct HealthReporter {
     inbox: Inbox,
     what: &'static str,
     part: HealthPart,
     last: Option<Result<(), String>>,
 }
 
-impl Vitals {
+impl HealthReporter {
     pub fn report(&mut self, result: Result<(), String>) {
         match (&self.last, &result) {
             (Some(last), result) if last == result => return,

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use lastcall_core::drain::Input;
 use tokio::sync::{Notify, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::inbox::{Inbox, Message};
 use super::metrics::Metrics;
-use crate::azure::imds::{Imds, Instance};
-use crate::drain::Input;
+use crate::cloud::azure::imds::{Imds, Instance};
 
 const EVERY: Duration = Duration::from_secs(1);
 /// One request at a time may wait out the two minutes that switching the feature on can take.
@@ -25,7 +25,7 @@ const INSTANCE_RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::
 
 /// Sends a request every second, whether or not the last one has been answered.
 pub async fn poll_events(imds: Imds, inbox: Inbox, metrics: Metrics) {
-    let mut vitals = inbox.vitals("Scheduled Events", |health| &mut health.imds);
+    let mut reporter = inbox.health_reporter("Scheduled Events", |health| &mut health.imds);
     let mut ticks = interval(EVERY);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut open = FuturesUnordered::new();
@@ -46,13 +46,13 @@ pub async fn poll_events(imds: Imds, inbox: Inbox, metrics: Metrics) {
                     _ if number < newest_good => {}
                     Ok(events) => {
                         (newest_good, failures) = (number, 0);
-                        vitals.report(Ok(()));
+                        reporter.report(Ok(()));
                         inbox.input(Input::Events(events));
                     }
                     Err(error) => {
                         failures = FAILURES_TO_REPORT.min(failures + 1);
                         if failures == FAILURES_TO_REPORT || newest_good == 0 {
-                            vitals.report(Err(error.to_string()));
+                            reporter.report(Err(error.to_string()));
                         }
                     }
                 }
@@ -79,19 +79,20 @@ impl InstanceFeed {
     }
 
     pub async fn run(self, imds: Imds, inbox: Inbox) {
-        let mut vitals = inbox.vitals("instance metadata", |health| &mut health.instance);
+        let mut reporter =
+            inbox.health_reporter("instance metadata", |health| &mut health.instance);
         let mut retry = INSTANCE_RETRY.0;
         loop {
             match imds.instance().await {
                 Ok(instance) => {
                     inbox.send(Message::Instance(instance.clone()));
-                    vitals.report(Ok(()));
+                    reporter.report(Ok(()));
                     self.latest.send_replace(Some(instance));
                     retry = INSTANCE_RETRY.0;
                     let _ = tokio::time::timeout(INSTANCE_EVERY, self.stale.notified()).await;
                 }
                 Err(error) => {
-                    vitals.report(Err(error.to_string()));
+                    reporter.report(Err(error.to_string()));
                     sleep(retry).await;
                     retry = (retry * 2).min(INSTANCE_RETRY.1);
                 }

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lastcall_core::config::{Config, Settings};
+use lastcall_core::selector::Labels;
 use tokio::sync::Notify;
 
 use super::inbox::{Inbox, Message};
-use crate::config::{Config, Settings};
-use crate::selector::Labels;
 
 /// The file is polled, since a ConfigMap changes by a swap of links that is awkward to watch.
 const EVERY: Duration = Duration::from_secs(3);
@@ -108,7 +108,7 @@ impl Layers {
 }
 
 async fn follow(path: PathBuf, wake: Arc<Notify>, inbox: Inbox) {
-    let mut vitals = inbox.vitals("the config file", |health| &mut health.config);
+    let mut reporter = inbox.health_reporter("the config file", |health| &mut health.config);
     let mut seen = None;
     // A pipe, as from `--config <(…)`, can be read only once.
     if !path.is_file() {
@@ -123,7 +123,7 @@ async fn follow(path: PathBuf, wake: Arc<Notify>, inbox: Inbox) {
                 file.map(|f| (f.st_ino, f.st_size, f.st_ctime, f.st_ctime_nsec))
             };
             let stamp = Some(stamp_now()).filter(|stamp| known != Some(*stamp))?;
-            let loaded = Config::load(Some(&path));
+            let loaded = crate::files::load_config(Some(&path));
             std::thread::sleep(SETTLE);
             (stamp_now() == stamp).then_some((stamp, loaded))
         };
@@ -132,6 +132,6 @@ async fn follow(path: PathBuf, wake: Arc<Notify>, inbox: Inbox) {
         };
         seen = Some(stamp);
         let sent = loaded.map(|config| inbox.send(Message::Config(config)));
-        vitals.report(sent.map_err(|error| format!("{error}; the last good settings stay")));
+        reporter.report(sent.map_err(|error| format!("{error}; the last good settings stay")));
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::watch::Receiver;
 use super::metrics::Metrics;
 use super::{Health, Options, Shared, State};
 use crate::observe::http::{Reply, Routes};
-use crate::systemd::logind::Status;
+use crate::os::linux::logind::Status;
 
 /// Several heartbeats, so that a busy machine is not taken for a stuck loop.
 const STUCK_AFTER: Duration = Duration::from_secs(15);

@@ -9,17 +9,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use lastcall_core::config::Settings;
+use lastcall_core::drain::{Input, WriteError};
+use lastcall_core::protocol::{Ack, Edit, Node, Notice};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::Options;
-use super::inbox::{Inbox, Vitals};
+use super::inbox::{HealthReporter, Inbox};
 use super::poller::InstanceFeed;
-use crate::azure::imds::Instance;
-use crate::config::Settings;
-use crate::drain::{Input, WriteError};
-use crate::protocol::{Ack, Edit, Node, Notice};
+use crate::cloud::azure::imds::Instance;
 
 const NAME: &str = "state.json";
 const VERSION: u32 = 1;
@@ -41,9 +41,9 @@ pub fn parse(bytes: &[u8]) -> Result<State, String> {
         return Err(format!("it is longer than {} KiB", MAX_BYTES / 1024));
     }
     // By way of a tree, so that the limit of 128 levels holds for unknown fields too.
-    let state =
-        serde_json::from_str(&crate::input::decode(bytes)?).and_then(serde_json::from_value);
-    state.map_err(|error| crate::text::clip(&error.to_string(), 200))
+    let state = serde_json::from_str(&lastcall_core::decode::decode(bytes)?)
+        .and_then(serde_json::from_value);
+    state.map_err(|error| lastcall_core::text::clip(&error.to_string(), 200))
 }
 
 enum Job {
@@ -71,7 +71,7 @@ pub fn start(
         ready: true,
         ..Node::default()
     };
-    let keeper = Keeper {
+    let task = StateFileTask {
         directory: options.state_directory.clone(),
         published: watch::Sender::new(node.clone()),
         node,
@@ -80,14 +80,14 @@ pub fn start(
         unconfirmed: None,
         dirty: false,
         disk: Disk::default(),
-        vitals: inbox.vitals("the state file", |health| &mut health.node),
+        reporter: inbox.health_reporter("the state file", |health| &mut health.node),
         inbox: inbox.clone(),
     };
     // A simulation leaves the load balancer to the service, as it would to a controller.
     if options.simulate.is_none() {
         let sender = sender.clone();
         let set_ack = move |ack| drop(sender.send(Job::Ack(ack)));
-        let (url, node) = (options.imds_url.clone(), keeper.published.subscribe());
+        let (url, node) = (options.imds_url.clone(), task.published.subscribe());
         tokio::spawn(super::balancer::run(
             settings.subscribe(),
             url,
@@ -95,11 +95,11 @@ pub fn start(
             set_ack,
         ));
     }
-    tokio::spawn(keeper.run(jobs, instance.subscribe()));
+    tokio::spawn(task.run(jobs, instance.subscribe()));
     Store(sender)
 }
 
-struct Keeper {
+struct StateFileTask {
     directory: PathBuf,
     node: Node,
     version: u64,
@@ -111,11 +111,11 @@ struct Keeper {
     /// The file is behind the memory.
     dirty: bool,
     disk: Disk,
-    vitals: Vitals,
+    reporter: HealthReporter,
     inbox: Inbox,
 }
 
-impl Keeper {
+impl StateFileTask {
     async fn run(
         mut self,
         mut jobs: mpsc::UnboundedReceiver<Job>,
@@ -177,7 +177,7 @@ impl Keeper {
         }
         drop(lock);
         let path = self.directory.join(NAME);
-        self.vitals
+        self.reporter
             .report(result.map_err(|why| format!("{}: {why}", path.display())));
         answer.inspect(|answer| self.inbox.input(Input::Written(answer.clone())));
     }

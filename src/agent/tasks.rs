@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use lastcall_core::config::Settings;
+use lastcall_core::drain::{Input, Machine, Task, TaskKind, tasks};
+use lastcall_core::protocol::{Ending, Notice, Reason};
 use tokio::sync::{RwLock, watch};
 use tokio::time::Instant;
 
-use super::commands::{self, Stragglers};
 use super::inbox::{Inbox, Message};
-use crate::config::Settings;
-use crate::drain::{Input, Machine, Task, TaskKind, tasks};
-use crate::protocol::{Ending, Notice, Reason};
-use crate::systemd::units::Units;
+use crate::os::linux::process::{self, Stragglers};
+use crate::os::linux::units::Units;
 
 /// For each `undo` command and each start of a unit.
 const UNDO_TIME: Duration = Duration::from_secs(90);
@@ -73,13 +73,13 @@ impl Runner {
                 }
                 TaskKind::Command(command) => {
                     let end = async {
-                        let mut at = until - commands::TERM_TO_KILL;
+                        let mut at = until - process::TERM_TO_KILL;
                         while let Ok(Ok(())) = tokio::time::timeout_at(at, cut.changed()).await {
                             at = at.min(*cut.borrow());
                         }
                     };
                     let run = (&task.name, &command.run, &environment);
-                    commands::run(run, end, Stragglers::Stop, report).await;
+                    process::run(run, end, Stragglers::Stop, report).await;
                 }
             }
         });
@@ -92,7 +92,7 @@ impl Runner {
     /// Leaves the commands that are running at most `left`, after a tighter notice.
     pub fn shorten(&self, left: Duration) {
         let left = left.clamp(LEAST_TIME, Duration::from_hours(365 * 24));
-        (self.cut).send_replace(Instant::now() + left - commands::TERM_TO_KILL);
+        (self.cut).send_replace(Instant::now() + left - process::TERM_TO_KILL);
     }
 
     pub fn undo(&mut self, task: Task, machine: &Machine) {
@@ -139,7 +139,7 @@ impl Runner {
         let mut result = Ok(());
         // An undo may well start a daemon.
         let run = (name, &command.undo, &self.about.1);
-        commands::run(run, end, Stragglers::Leave, |(ending, note)| {
+        process::run(run, end, Stragglers::Leave, |(ending, note)| {
             if ending != Ending::Clean {
                 result = Err(note.unwrap_or_default());
             }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use lastcall_core::drain::Input;
 use tokio::sync::watch::Receiver;
 
 use super::inbox::Inbox;
-use crate::drain::Input;
 use crate::kubernetes::Kube;
 use crate::kubernetes::nodes::WireNode;
 use crate::kubernetes::pods::{self, WirePod};
@@ -33,7 +33,7 @@ pub fn start(kube: &Kube, node: &str, urgent: Receiver<bool>, inbox: &Inbox) {
 }
 
 async fn watch_node(kube: Kube, scope: Scope, name: String, inbox: Inbox) {
-    let mut vitals = inbox.vitals("reading the Node", |health| &mut health.node);
+    let mut reporter = inbox.health_reporter("reading the Node", |health| &mut health.node);
     let missing = format!(
         "there is no Node named {name:?}; set --node or NODE_NAME to a name from `kubectl get nodes`"
     );
@@ -43,36 +43,36 @@ async fn watch_node(kube: Kube, scope: Scope, name: String, inbox: Inbox) {
             Change::Applied(node) => Input::Node(node),
             Change::Deleted(node) => {
                 inbox.input(Input::NodeInPlaceOf(node.uid, None));
-                return vitals.report(Err(format!("the Node {name} has been deleted")));
+                return reporter.report(Err(format!("the Node {name} has been deleted")));
             }
-            Change::Failed(error) => return vitals.report(Err(error.to_string())),
+            Change::Failed(error) => return reporter.report(Err(error.to_string())),
         };
         let exists = !matches!(input, Input::NodeListed(None));
         inbox.input(input);
-        vitals.report(if exists { Ok(()) } else { Err(missing.clone()) });
+        reporter.report(if exists { Ok(()) } else { Err(missing.clone()) });
     })
     .await;
 }
 
 async fn watch_pods(kube: Kube, scope: Scope, inbox: Inbox) {
-    let mut vitals = inbox.vitals("reading pods", |health| &mut health.pods);
+    let mut reporter = inbox.health_reporter("reading pods", |health| &mut health.pods);
     watch::run::<WirePod>(kube, scope, |change| match change {
         Change::Listed(pods) => {
             inbox.input(Input::PodsListed(pods));
-            vitals.report(Ok(()));
+            reporter.report(Ok(()));
         }
         Change::Applied(pod) => inbox.input(Input::Pod(pod)),
         Change::Deleted(pod) => inbox.input(Input::PodDeleted(pod)),
         Change::Failed(error) => {
             inbox.input(Input::PodsUnknown(error.to_string()));
-            vitals.report(Err(error.to_string()));
+            reporter.report(Err(error.to_string()));
         }
     })
     .await;
 }
 
 async fn watch_services(kube: Kube, inbox: Inbox) {
-    let mut vitals = inbox.vitals("reading Services", |health| &mut health.services);
+    let mut reporter = inbox.health_reporter("reading Services", |health| &mut health.services);
     let mut serving = BTreeMap::new();
     watch::run::<WireService>(kube, Scope::fields(LOAD_BALANCERS), |change| {
         match change {
@@ -84,10 +84,10 @@ async fn watch_services(kube: Kube, inbox: Inbox) {
                 serving.extend(service.serving.map(|pods| (service.uid, pods)));
             }
             Change::Deleted(service) => drop(serving.remove(&service.uid)),
-            Change::Failed(error) => return vitals.report(Err(error.to_string())),
+            Change::Failed(error) => return reporter.report(Err(error.to_string())),
         }
         inbox.input(Input::Serving(serving.values().cloned().collect()));
-        vitals.report(Ok(()));
+        reporter.report(Ok(()));
     })
     .await;
 }

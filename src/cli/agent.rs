@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::builder::BoolishValueParser;
+use lastcall_core::drain::{Exit, Report};
 
 use super::{ClusterArgs, HostArgs, Verdict, print, report};
 use crate::agent::{Options, Starting};
-use crate::azure::imds;
-use crate::config::Config;
-use crate::drain::{Exit, Report};
-use crate::input::variable;
+use crate::cloud::azure::imds;
+use crate::files::variable;
 use crate::observe::{http, logging};
 
 const DEFAULT_LISTEN: ([u8; 4], u16) = ([0, 0, 0, 0], 19730);
@@ -68,7 +67,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let node = named_node(args.node)
         .or_else(|| (for_real || args.standalone).then(host_name))
         .context("which Node? Pass --node NAME, with a name from `kubectl get nodes`")?;
-    let mut config = Config::load(args.config.as_deref())?;
+    let mut config = crate::files::load_config(args.config.as_deref())?;
     match (&args.config, args.standalone) {
         (None, true) => tracing::warn!("there is nothing to stop without --config"),
         // The defaults could evict a pod that the installed config protects.

@@ -6,12 +6,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
+use lastcall_core::text::printable;
+use lastcall_core::topology::{self, Node, Status, Without, some_of};
 
 use super::{ClusterArgs, Output, Verdict, print};
 use crate::kubernetes::saved::Saved;
 use crate::kubernetes::topology::{Objects, RESOURCES};
-use crate::text::printable;
-use crate::topology::{self, Node, Status, Without, some_of};
 
 #[derive(clap::Args)]
 pub struct Args {

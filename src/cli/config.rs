@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
+use lastcall_core::config::{self, Config, Resolved};
+use lastcall_core::selector::Labels;
+use lastcall_core::text::{printable, table};
 use serde_json::{Value, json};
 
 use super::{ClusterArgs, Output, Verdict, print};
-use crate::config::{self, Config, Resolved};
 use crate::kubernetes::nodes;
-use crate::selector::Labels;
-use crate::text::{printable, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,7 +57,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         print(&format!("{:#}\n", config::schema()));
         return Ok(Verdict::Fine);
     }
-    let mut config = Config::load(args.config.as_deref())?;
+    let mut config = crate::files::load_config(args.config.as_deref())?;
     let mut labels = Labels::new();
     if let Some(name) = &args.node {
         let kube = (args.cluster.connect().await?).with_timeout(Duration::from_secs(30));

@@ -4,10 +4,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use super::{ClusterArgs, Verdict};
-use crate::azure::imds;
-use crate::config::Config;
+use crate::cloud::azure::imds;
 use crate::controller::{self, Options};
-use crate::input::variable;
+use crate::files::variable;
 use crate::observe::{http, logging};
 
 #[derive(clap::Args)]
@@ -41,7 +40,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let _logs = logging::init(args.log_format);
-    let config = Config::load(args.config.as_deref())?;
+    let config = crate::files::load_config(args.config.as_deref())?;
     let kube = args.cluster.connect().await?;
     let made_up = || format!("controller-{:08x}", fastrand::u32(..));
     let namespace = args.namespace.filter(|name| !name.is_empty());

@@ -4,16 +4,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
+use lastcall_core::text::{printable, span, table};
 use serde_json::json;
 
 use super::agent::{host_name, named_node};
 use super::{ClusterArgs, HostArgs, Output, Verdict, print};
-use crate::azure::imds::{self, Imds, ImdsError};
-use crate::config::Config;
+use crate::cloud::azure::imds::{self, Imds, ImdsError};
 use crate::doctor::{self, Azure, Cluster, Facts, Finding, Severity};
 use crate::kubernetes::nodes;
-use crate::systemd::logind;
-use crate::text::{printable, span, table};
+use crate::os::linux::logind;
 
 const IMDS_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -45,7 +44,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
-    let config = Config::load(args.config.as_deref())?;
+    let config = crate::files::load_config(args.config.as_deref())?;
     let imds = Imds::new(&args.imds_url)?;
     let kube = match args.standalone {
         true => None,

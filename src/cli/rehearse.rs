@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use jiff::Timestamp;
+use lastcall_core::protocol::{self, Ack, AckResult, Marks, Node, Notice, Outcome, Reason, Source};
+use lastcall_core::text::{printable, span};
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
@@ -14,9 +16,7 @@ use super::{ClusterArgs, Output, Verdict, print, report};
 use crate::kubernetes::nodes::{self, WireNode};
 use crate::kubernetes::watch::{self as feed, Change, Scope};
 use crate::kubernetes::{ApiError, Kube};
-use crate::protocol::{self, Ack, AckResult, Marks, Node, Notice, Outcome, Reason, Source};
-use crate::signals;
-use crate::text::{printable, span};
+use crate::os::linux::signals;
 
 /// After this, with no word from an agent, there is none.
 const PICK_UP: Duration = Duration::from_secs(10);

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use lastcall_core::drain::{LeftAlone, Report, Row};
+use lastcall_core::protocol::{ItemRecord, Notice, Outcome};
+use lastcall_core::text::{printable, span, table};
+
 use super::style::Style;
-use crate::drain::{LeftAlone, Report, Row};
-use crate::protocol::{ItemRecord, Notice, Outcome};
-use crate::text::{printable, span, table};
 
 const TIMELINE_WIDTH: u128 = 28;
 

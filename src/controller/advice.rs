@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
+use lastcall_core::topology::{self, Cluster, Finding, Node, Rule, Service, ServiceRef, Status};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 
@@ -15,7 +16,6 @@ use crate::kubernetes::Kube;
 use crate::kubernetes::events::{Event, Recorder, Subject};
 use crate::kubernetes::topology::{Objects, Slice, WireNode, WireService, WireSlice};
 use crate::kubernetes::watch::{Change, Scope};
-use crate::topology::{self, Cluster, Finding, Node, Rule, Service, ServiceRef, Status};
 
 /// By `rule` and `status`.
 pub type Findings = Family<[(&'static str, &'static str); 2], Gauge>;

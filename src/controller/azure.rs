@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use lastcall_core::balancer::{Fault, Kind, Scope};
+use lastcall_core::config::LoadBalancer;
+use lastcall_core::controller::machine::{Call, Input, Reply, Ticket};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 use super::driver::Driver;
-use super::machine::{Call, Input, Reply, Ticket};
-use crate::azure::arm::permissions::Scope;
-use crate::azure::arm::{Arm, Fault, Kind, Requests};
-use crate::config::LoadBalancer;
+use crate::cloud::azure::arm::{Arm, Requests};
 
 const UPKEEP: Duration = Duration::from_secs(30);
 const RECHECK_RIGHTS: Duration = Duration::from_mins(10);

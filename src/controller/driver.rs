@@ -3,10 +3,9 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use lastcall_core::controller::machine::{Action, Input, Machine, Now};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
-
-use super::machine::{Action, Input, Machine, Now};
 
 /// The loop turns at least this often, so that a health check can tell that it does.
 const HEARTBEAT: Duration = Duration::from_secs(5);

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use lastcall_core::controller::machine::{Input, Patch, Patched, Preemption};
+use lastcall_core::protocol::{ACK, DRAINING, Node};
+use lastcall_core::text::segment;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::driver::Driver;
-use super::machine::{Input, Patch, Patched, Preemption};
 use crate::kubernetes::nodes::{self, WireNode};
 use crate::kubernetes::watch::{self, Change, Scope, Wire};
-use crate::kubernetes::{ApiError, Kube, Meta, segment};
-use crate::protocol::{ACK, DRAINING, Node};
+use crate::kubernetes::{ApiError, Kube, Meta};
 
 /// A mark that goes unseen for longer is not worth acting on.
 const LONGEST_RETRY: Duration = Duration::from_secs(2);

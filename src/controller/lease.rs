@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use http::Method;
+use lastcall_core::controller::election::{DURATION, Election, Lease, Step, TERM};
+use lastcall_core::controller::machine::{Input, Ledger};
+use lastcall_core::text::segment;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::driver::Driver;
-use super::election::{DURATION, Election, Lease, Step, TERM};
-use super::machine::{Input, Ledger};
-use crate::kubernetes::{ApiError, Kube, segment};
+use crate::kubernetes::{ApiError, Kube};
 
 const NAME: &str = "lastcall-controller";
 const LEDGER: &str = "lastcall/reported";

@@ -1,5 +1,8 @@
 //! The controller's metrics. No label takes a value from outside.
 
+use lastcall_core::controller::machine::{Note, Status};
+use lastcall_core::protocol::AckResult;
+use lastcall_core::record::Record;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -7,10 +10,8 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::advice::Findings;
-use super::machine::{Note, Status};
-use crate::azure::arm::Requests;
-use crate::observe::webhooks::{Record, Webhooks};
-use crate::protocol::AckResult;
+use crate::cloud::azure::arm::Requests;
+use crate::observe::webhooks::Webhooks;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 

@@ -1,8 +1,9 @@
 //! The machine's notes as log lines and as Events on the Node.
 
-use super::machine::Note;
+use lastcall_core::controller::machine::Note;
+use lastcall_core::protocol::AckResult;
+
 use crate::kubernetes::events::{Event, Subject};
-use crate::protocol::AckResult;
 
 pub fn log(note: &Note) {
     match note {

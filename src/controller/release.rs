@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use futures_util::future::join_all;
+use lastcall_core::balancer::{
+    AdminState, BalancerId, Entry, Fault, Group, Kind, Owner, Pool, Provisioning, vm_id,
+};
+use lastcall_core::config::{LoadBalancer, LoadBalancerMode};
+use lastcall_core::controller::machine::{allows, home_group};
+use lastcall_core::protocol::Node;
 use tokio::time::{sleep, timeout};
 
-use super::machine::{allows, home_group};
-use crate::azure::arm::{
-    AdminState, Arm, BalancerId, Entry, Fault, Group, Kind, Owner, Pool, Provisioning, vm_id,
-};
-use crate::config::{LoadBalancer, LoadBalancerMode};
-use crate::protocol::Node;
+use crate::cloud::azure::arm::Arm;
 
 const LIMIT: Duration = Duration::from_secs(120);
 const RETRY: Duration = Duration::from_millis(500);

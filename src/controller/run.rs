@@ -7,21 +7,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
+use lastcall_core::config::{Config, Settings};
+use lastcall_core::controller::machine::{Action, Input, Machine, Patch, Patched, Role, Ticket};
+use lastcall_core::record::Stage;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
 use super::azure::Azure;
 use super::driver::Driver;
 use super::lease::Elector;
-use super::machine::{Action, Input, Machine, Patch, Patched, Role, Ticket};
 use super::metrics::Metrics;
 use super::{advice, feeds, notes, services};
-use crate::config::{Config, Settings};
 use crate::kubernetes::Kube;
 use crate::kubernetes::events::Recorder;
 use crate::observe::http::{self, Reply};
-use crate::observe::webhooks::{Stage, Webhooks};
-use crate::signals::{Listener, Signal};
+use crate::observe::webhooks::Webhooks;
+use crate::os::linux::signals::{Listener, Signal};
 
 /// Each takes a connection. More would only queue in the API server.
 const PATCHES_AT_ONCE: usize = 24;
@@ -136,7 +137,7 @@ impl Performer {
             (Action::CheckRights(scopes), Some(azure)) => azure.check_rights(scopes),
             (Action::Azure(..) | Action::CheckRights(_), None) => {}
             (Action::Report(stage, record), _) => {
-                record.log(stage);
+                crate::observe::webhooks::log_record(stage, &record);
                 self.webhooks.send(stage, &record);
                 if stage == Stage::End {
                     self.metrics.ended(&record);
@@ -227,7 +228,7 @@ async fn reload(path: PathBuf, changed: mpsc::Sender<Settings>) {
         sleep(RELOAD).await;
         let path = path.clone();
         let load = move || {
-            Config::load(Some(&path))
+            crate::files::load_config(Some(&path))
                 .map(|c| c.base())
                 .map_err(|e| e.to_string())
         };

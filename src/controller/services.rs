@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
 
+use lastcall_core::controller::machine::Input;
 use serde::Deserialize;
 
 use super::driver::Driver;
 use super::feeds::follow;
-use super::machine::Input;
 use crate::kubernetes::watch::{Change, Scope, Wire};
 use crate::kubernetes::{Kube, Meta};
 

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use lastcall_core::config::LoadBalancer;
+use lastcall_core::controller::machine::{Action, Input, Machine, Patch, Patched, Role};
+use lastcall_core::protocol::{Ack, Node};
 use tokio::sync::watch::Receiver;
 
 use super::azure::Azure;
 use super::driver::Driver;
-use super::machine::{Action, Input, Machine, Patch, Patched, Role};
 use super::notes;
-use crate::config::LoadBalancer;
-use crate::protocol::{Ack, Node};
 
 /// Sets the VM `Down` while `node` is marked and back afterwards, until the sender is dropped.
 ///

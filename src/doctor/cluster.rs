@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
+use lastcall_core::config::Settings;
+use lastcall_core::protocol::{self, Marks, Node, Notice, Reason, Source};
+use lastcall_core::text::segment;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{Cluster, Seen};
-use crate::config::Settings;
-use crate::kubernetes::{Kube, nodes, segment};
-use crate::protocol::{self, Marks, Node, Notice, Reason, Source};
+use crate::kubernetes::{Kube, nodes};
 
 /// Verb, resource and subresource. What a drain can do without is not here.
 const NEEDED: [(&str, &str, &str); 12] = [

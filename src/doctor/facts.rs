@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use crate::protocol::Node;
-use crate::systemd::delay::Assignment;
+use lastcall_core::protocol::Node;
+
+use crate::os::linux::inhibit_delay::Assignment;
 
 #[derive(Clone, Debug)]
 pub struct Facts {

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use lastcall_core::config::Settings;
 use rustix::fs::{Access, access};
 use zbus::Connection;
 
 use super::{Host, Logind};
-use crate::config::Settings;
-use crate::disk::aside;
-use crate::systemd::units::{Unit, UnitError};
-use crate::systemd::{delay, logind, manager};
+use crate::blocking::with_timeout;
+use crate::os::linux::units::{Unit, UnitError};
+use crate::os::linux::{inhibit_delay, logind, manager};
 
 const POWEROFF_COMMAND: &str = "proc/sys/kernel/poweroff_cmd";
 
@@ -29,7 +29,7 @@ pub async fn gather(
     // A container's own /proc shows the host's value too.
     let sysctl = [root, Path::new("/")].map(|root| root.join(POWEROFF_COMMAND));
     let state_directory = state_directory.map(Path::to_owned);
-    let files = aside(move || {
+    let files = with_timeout(move || {
         let bad = |program: String| can_run(&program).err().map(|why| (program, why));
         (
             sysctl
@@ -42,7 +42,7 @@ pub async fn gather(
     let (poweroff_command, bad_commands, state_failure) = files.await.unwrap_or_default();
     let mut host = Host {
         logind: Err(String::new()),
-        winner: delay::assignments(root).await.pop(),
+        winner: inhibit_delay::assignments(root).await.pop(),
         raise_failure: None,
         systemd_version: None,
         poweroff_command,

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use lastcall_core::config::{EventAction, Settings};
+use lastcall_core::text::span;
+
 use super::{Azure, Cluster, Facts, Finding, Host, Kind, Logind, Seen, Severity};
-use crate::config::{EventAction, Settings};
-use crate::text::span;
 
 /// Without a `shutdownDelay`, a shutdown should get at least the time that a Spot eviction gives.
 const LEAST_DELAY: Duration = Duration::from_secs(30);
@@ -71,7 +72,7 @@ fn azure(found: &mut Findings, azure: &Azure, seen: Option<&Seen>) {
         );
     }
     let provider_id = seen.and_then(|seen| seen.node.as_ref()?.provider_id.as_deref());
-    match (&azure.name, provider_id.and_then(crate::drain::vm_name_in)) {
+    match (&azure.name, provider_id.and_then(lastcall_core::drain::vm_name_in)) {
         (Some(Err(why)), None) => found.add(
             Kind::VmNameUnknown,
             format!("this VM's events cannot be told from its neighbours': {why}"),
@@ -148,7 +149,7 @@ fn delay(found: &mut Findings, host: &Host, limit: Duration, configured: Option<
     let in_force = host.winner.as_ref().filter(|winner| winner.limit == limit);
     let source = in_force.map_or(String::new(), |w| format!(", set by {}", w.file.display()));
     let outranks = |file: &std::path::Path| {
-        let ours = std::path::Path::new(crate::systemd::delay::DROP_IN);
+        let ours = std::path::Path::new(crate::os::linux::inhibit_delay::DROP_IN);
         file.file_name() >= ours.file_name() && file != ours
     };
     let fix = match (in_force, &host.raise_failure) {
@@ -229,8 +230,9 @@ fn inside_cluster(found: &mut Findings, seen: &Seen, settings: &Settings) {
             "start `lastcall controller`, or set `ack: {required: false}`",
         );
     }
-    let is_aks =
-        |node: &crate::protocol::Node| node.labels.contains_key("kubernetes.azure.com/cluster");
+    let is_aks = |node: &lastcall_core::protocol::Node| {
+        node.labels.contains_key("kubernetes.azure.com/cluster")
+    };
     if seen.node.as_ref().is_some_and(is_aks) {
         found.add(
             Kind::AksAutoDrain,

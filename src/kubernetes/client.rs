@@ -8,12 +8,12 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use http::Method;
+use lastcall_core::text::{causes, clip};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
 
 use super::link::Link;
-use crate::text::{causes, clip};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -121,16 +121,6 @@ impl Kube {
     }
 }
 
-/// Percent-encodes `name`, so that it stays one segment of a path or one value of a query.
-pub fn segment(name: &str) -> String {
-    let encode = |byte: u8| match byte {
-        b'-' | b'.' | b'_' => char::from(byte).to_string(),
-        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    name.bytes().map(encode).collect()
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ApiError {
     /// Absent when no answer came, so that a write may or may not have happened.
@@ -154,7 +144,10 @@ impl ApiError {
     }
 
     pub(super) fn timed_out(after: Duration) -> Self {
-        Self::unanswered(format!("no answer within {}", crate::text::span(after)))
+        Self::unanswered(format!(
+            "no answer within {}",
+            lastcall_core::text::span(after)
+        ))
     }
 }
 

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use lastcall_core::text::{clip, printable};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{ApiError, Kube, segment};
-use crate::text::{clip, printable};
 
 /// Room for every pod of a full node. Past it, Events are dropped.
 const QUEUE: usize = 1024;

@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, StreamExt};
+use lastcall_core::text::causes;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::split::Splitter;
 use super::{ApiError, segment};
-use crate::text::causes;
 
 /// A node's pods fit one page, which the API server can then serve from its cache.
 const PAGE_SIZE: u32 = 500;

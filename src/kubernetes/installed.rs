@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use lastcall_core::protocol::APP_LABEL;
 use serde::Deserialize;
 
 use super::{ApiError, Kube, Meta, list, segment};
-use crate::protocol::APP_LABEL;
 
 pub struct Installed {
     pub namespace: String,

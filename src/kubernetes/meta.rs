@@ -1,8 +1,7 @@
 //! What objects have in common. Metadata is without `managedFields`, which is most of their size.
 
+use lastcall_core::selector::Labels;
 use serde::Deserialize;
-
-use crate::selector::Labels;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

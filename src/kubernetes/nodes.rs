@@ -1,11 +1,11 @@
 //! Reading and editing Nodes.
 
+use lastcall_core::protocol::{Ack, Edit, Node, Notice, Stored, Taint};
 use serde::Deserialize;
 
 use super::meta::Condition;
 use super::watch::Wire;
 use super::{ApiError, Kube, Meta, segment};
-use crate::protocol::{Ack, Edit, Node, Notice, Stored, Taint};
 
 pub async fn get(kube: &Kube, name: &str) -> Result<Node, ApiError> {
     kube.get::<WireNode>(&path(name)).await.map(Node::from)

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use http::Method;
+use lastcall_core::drain::{Answer, Pod, PodState, Role, Stop};
+use lastcall_core::protocol::{APP_LABEL, COMPONENT_LABEL, Ending};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -10,8 +12,6 @@ use serde_json::{Value, json};
 use super::meta::Condition;
 use super::watch::Wire;
 use super::{ApiError, Kube, Meta, segment};
-use crate::drain::{Answer, Pod, PodState, Role, Stop};
-use crate::protocol::{APP_LABEL, COMPONENT_LABEL, Ending};
 
 /// As long as the API server's own limit: giving up sooner would spend a budget and stop no pod.
 const EVICT_TIMEOUT: Duration = Duration::from_secs(60);

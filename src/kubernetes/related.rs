@@ -1,12 +1,12 @@
 //! The Services, budgets and volumes that bear on how a pod is stopped.
 
+use lastcall_core::drain::{Budget, Selection};
+use lastcall_core::selector::{Labels, Selector};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::watch::Wire;
 use super::{ApiError, Kube, Meta, segment};
-use crate::drain::{Budget, Selection};
-use crate::selector::{Labels, Selector};
 
 /// The field selector for the Services that can make a pod a serving one.
 pub const LOAD_BALANCERS: &str = "spec.type=LoadBalancer";

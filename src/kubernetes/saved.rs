@@ -10,11 +10,11 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
+use lastcall_core::text::{clip, printable};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::input;
-use crate::text::{clip, printable};
+use crate::files;
 
 pub const MAX_FILE_BYTES: usize = 512 * 1024 * 1024;
 
@@ -81,8 +81,8 @@ fn name(path: &Path) -> String {
 fn load(path: &Path) -> Result<Vec<u8>, String> {
     let bytes = match path.to_str() {
         Some("-") if std::io::stdin().is_terminal() => return Err("nothing is piped in".into()),
-        Some("-") => input::read(std::io::stdin().lock(), MAX_FILE_BYTES),
-        _ => input::read_file(path, MAX_FILE_BYTES),
+        Some("-") => files::read(std::io::stdin().lock(), MAX_FILE_BYTES),
+        _ => files::read_file(path, MAX_FILE_BYTES),
     };
     let mib = MAX_FILE_BYTES >> 20;
     (bytes.map_err(|error| error.to_string())?).ok_or_else(|| {
@@ -102,7 +102,7 @@ fn read_bytes(
     seen: &mut Seen,
     visit: &mut dyn FnMut(Object) -> Result<(), String>,
 ) -> Result<(), String> {
-    let file = input::decode(bytes)?;
+    let file = lastcall_core::decode::decode(bytes)?;
     let result = syntax::parse(&file, &mut |kind, value| {
         let same = |known: &&str| known.eq_ignore_ascii_case(kind.trim());
         let kind = KINDS.into_iter().find(same).unwrap_or(kind);
@@ -129,7 +129,7 @@ fn read_bytes(
             Some(_) => Err(format!("{id} is there twice, with different contents")),
         }
     });
-    result.map_err(|cause| match input::paste_damage(&file) {
+    result.map_err(|cause| match lastcall_core::decode::paste_damage(&file) {
         Some(hint) => format!("{cause} ({hint})"),
         None => cause,
     })

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
+use lastcall_core::protocol::{DRAINING, HOST_ID, Notice};
+use lastcall_core::topology::{Cluster, Endpoint, Family, Host, Node, Routing, Service};
 use serde::Deserialize;
 
 use super::meta::Condition;
 use super::saved::Object;
 use super::watch::Wire;
 use super::{ApiError, Kube, Meta, list};
-use crate::protocol::{DRAINING, HOST_ID, Notice};
-use crate::topology::{Cluster, Endpoint, Family, Host, Node, Routing, Service};
 
 /// What `Objects` reads, as `kubectl get` takes it.
 pub const RESOURCES: &str = "nodes,services,endpointslices";

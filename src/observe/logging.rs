@@ -6,12 +6,11 @@ use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use lastcall_core::text::printable;
 use tracing::{Level, Metadata};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
-
-use crate::text::printable;
 
 /// Lines past this many are dropped, and counted.
 const QUEUE: usize = 2048;

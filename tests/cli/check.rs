@@ -1,5 +1,5 @@
 use lastcall::kubernetes::saved::MAX_FILE_BYTES;
-use lastcall::topology::Rule;
+use lastcall_core::topology::Rule;
 
 use crate::{read, run};
 

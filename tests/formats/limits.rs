@@ -1,10 +1,11 @@
 //! Each parser takes what is within its stated limits, and refuses what is past them.
 
+use lastcall::cloud::azure::imds;
+use lastcall_core::config::Config;
+use lastcall_core::protocol::Ack;
+use lastcall_core::selector::Labels;
+
 use crate::checks::{self, VM};
-use lastcall::azure::imds;
-use lastcall::config::Config;
-use lastcall::protocol::Ack;
-use lastcall::selector::Labels;
 
 const KIB: usize = 1024;
 const ACK: &str = r#""id": "a", "result": "down""#;

@@ -6,7 +6,7 @@ mod checks;
 mod damaged;
 mod limits;
 mod saved;
-#[path = "../support/seeds.rs"]
+#[path = "../../core/tests/support/seeds.rs"]
 mod seeds;
 
 use std::path::{Path, PathBuf};

@@ -2,9 +2,9 @@
 //! Add a directory for each release that changes a format. Never edit the files of an old one.
 
 use lastcall::agent::parse_state;
-use lastcall::config::{Config, Settings};
-use lastcall::drain::{Action, Events, Input, Machine, Moment, Pod, Shutdown};
-use lastcall::protocol::{Ack, DRAINING, Node, Notice, Source, Taint};
+use lastcall_core::config::{Config, Settings};
+use lastcall_core::drain::{Action, Events, Input, Machine, Moment, Pod, Shutdown};
+use lastcall_core::protocol::{Ack, DRAINING, Node, Notice, Source, Taint};
 use serde_json::{Value, json};
 
 use crate::checks::{NOW, agent};

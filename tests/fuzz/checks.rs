@@ -3,13 +3,14 @@
 //! Each says whether the bytes were accepted. What is accepted is also acted on, since a value that
 //! parses can still overflow a sum.
 
-use lastcall::azure::arm::{AdminState, Fault, Pool, reply};
-use lastcall::azure::imds;
-use lastcall::config::{Config, Settings};
-use lastcall::controller::machine as controller;
-use lastcall::drain::{Action, Answer, Identity, Input, Machine, Moment, Now, Pod, Shutdown};
-use lastcall::protocol::{self, Ack, Node, Notice, Stored};
-use lastcall::selector::Labels;
+use lastcall::cloud::azure::arm::{fault, reply};
+use lastcall::cloud::azure::imds;
+use lastcall_core::balancer::{AdminState, Fault, Pool};
+use lastcall_core::config::{Config, Settings};
+use lastcall_core::controller::machine as controller;
+use lastcall_core::drain::{Action, Answer, Identity, Input, Machine, Moment, Now, Pod, Shutdown};
+use lastcall_core::protocol::{self, Ack, Node, Notice, Stored};
+use lastcall_core::selector::Labels;
 
 pub const VM: &str = "pool_1";
 /// Ten seconds into the drains of the fixtures.
@@ -102,7 +103,7 @@ pub fn arm(bytes: &[u8]) -> bool {
         reply::nics(bytes),
         reply::nic(bytes),
     );
-    let _ = (reply::grants(bytes), Fault::from_reply(429, None, bytes));
+    let _ = (reply::grants(bytes), fault::from_reply(429, None, bytes));
     for pool in reply::pools(bytes).map_or(Vec::new(), |page| page.value) {
         // A PUT replaces the pool, so it must lose no entry and change no other.
         let body = pool.body_with(&[(0, AdminState::Down)]);
@@ -140,7 +141,7 @@ pub fn tags(bytes: &[u8]) -> bool {
     let resolved = Config::default().resolve(&Labels::new(), &tags);
     // Whoever may tag a VM must not get to run anything, or to reach the load balancer.
     let settings = resolved.settings;
-    assert!(lastcall::drain::tasks(&settings).is_empty() && settings.webhooks.is_empty());
+    assert!(lastcall_core::drain::tasks(&settings).is_empty() && settings.webhooks.is_empty());
     assert_eq!(settings.load_balancer, Settings::default().load_balancer);
     shut_down(settings);
     resolved.problems.is_empty()

@@ -1,9 +1,8 @@
 //! A topology report as text or JSON.
 
+use lastcall_core::text::{printable, table};
+use lastcall_core::topology::{Report, Rule, Status, Without, ZoneRow, count, some_of};
 use serde::Serialize;
-
-use crate::text::{printable, table};
-use crate::topology::{Report, Rule, Status, Without, ZoneRow, count, some_of};
 
 /// For each rule. The JSON has them all.
 const MAX_ROWS: usize = 20;

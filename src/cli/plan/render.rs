@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use lastcall_core::drain::Row;
+use lastcall_core::text::printable;
 use serde_json::{Value, json};
 
 use super::Plan;
 use crate::cli::report;
 use crate::cli::style::Style;
-use crate::drain::Row;
-use crate::text::printable;
 
 pub fn text(plans: &[Plan], config: &str, gaps: &[String]) -> String {
     let mut parts: Vec<_> = plans.iter().map(|plan| one(plan, config)).collect();

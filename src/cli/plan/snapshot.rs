@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::bail;
+use lastcall_core::drain::{Budget, Pod, Selection};
+use lastcall_core::protocol::Node;
+use lastcall_core::text::{printable, segment};
+use lastcall_core::topology::some_of;
 
-use crate::drain::{Budget, Pod, Selection};
 use crate::kubernetes::installed::{self, Installed, WireConfigMap};
 use crate::kubernetes::nodes::WireNode;
 use crate::kubernetes::pods::{self, WirePod};
 use crate::kubernetes::related::{Service, WireBudget, WireService};
 use crate::kubernetes::saved::Saved;
 use crate::kubernetes::topology::Objects;
-use crate::kubernetes::{ApiError, Kube, list, segment};
-use crate::protocol::Node;
-use crate::text::printable;
-use crate::topology::some_of;
+use crate::kubernetes::{ApiError, Kube, list};
 
 const RESOURCES: &str = "nodes,pods,pdb,services,endpointslices";
 

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use lastcall_core::drain::{Budget, Pod, PodState, Report, Row};
+use lastcall_core::text::span;
+use lastcall_core::topology::some_of;
 use serde::Serialize;
 
 use crate::cli::report::is_cut;
-use crate::drain::{Budget, Pod, PodState, Report, Row};
-use crate::text::span;
-use crate::topology::some_of;
 
 #[derive(Serialize)]
 pub struct Warning {

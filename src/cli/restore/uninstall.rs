@@ -9,19 +9,18 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::Args;
 use http::Method;
+use lastcall_core::config::LoadBalancerMode;
+use lastcall_core::protocol::{self, APP_LABEL, AckResult, COMPONENT_LABEL, Edit, Node};
+use lastcall_core::text::{segment, span};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep};
 
 use super::{list, restore_each, say, verdict};
-use crate::azure::imds;
 use crate::cli::Verdict;
-use crate::config::{Config, LoadBalancerMode};
+use crate::cloud::azure::imds;
 use crate::controller;
-use crate::kubernetes::installed;
-use crate::kubernetes::{Kube, nodes, segment};
-use crate::protocol::{self, APP_LABEL, AckResult, COMPONENT_LABEL, Edit, Node};
-use crate::text::span;
+use crate::kubernetes::{Kube, installed, nodes};
 
 /// A controller exits within seconds, but its pod's grace period is 30 s.
 const CONTROLLER_EXIT: Duration = Duration::from_secs(45);
@@ -55,7 +54,7 @@ fn parse_wait(text: &str) -> Result<Duration, String> {
 }
 
 pub async fn run(kube: &Kube, options: &Options) -> anyhow::Result<Verdict> {
-    let settings = Config::load(options.config.as_deref())?.base();
+    let settings = crate::files::load_config(options.config.as_deref())?.base();
     let namespace = segment(&options.namespace);
     check_installation(kube, options).await?;
     let before = list(kube).await?;

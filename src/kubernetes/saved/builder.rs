@@ -1,8 +1,7 @@
 //! Assembles values from a parser's events, and hands a List's items on as each one ends.
 
+use lastcall_core::text::clip;
 use serde_json::{Map, Value};
-
-use crate::text::clip;
 
 pub const MAX_DEPTH: usize = 100;
 /// Held at one time. An object in etcd has at most 1.5 MiB, so no real one comes near.

@@ -10,7 +10,7 @@ fn node(metadata: Value) -> Node {
 #[test]
 fn a_host_id_is_stale_until_it_changes_after_a_move() {
     let host = |moved: Option<&str>| {
-        let annotations = json!({crate::protocol::HOST_MOVED: moved});
+        let annotations = json!({lastcall_core::protocol::HOST_MOVED: moved});
         node(json!({"labels": {HOST_ID: "h2"}, "annotations": annotations})).host
     };
     let known = Host::Known("h2".into());

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
+use lastcall_core::config::WebhookFormat;
+use lastcall_core::record::{Cutoff, Record, Stage};
+use lastcall_core::text::{clip, printable, span};
 use serde_json::{Value, json};
-
-use super::{Cutoff, Record, Stage};
-use crate::config::WebhookFormat;
-use crate::text::{clip, printable, span};
 
 /// How many problems, and how many items that did not end cleanly, a chat message names.
 const LISTED: usize = 10;
@@ -103,8 +102,9 @@ fn millis(ms: u64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use lastcall_core::protocol::{Ack, Notice};
+
     use super::*;
-    use crate::protocol::{Ack, Notice};
 
     const MARKUP: &str = "ns/<!channel> *b* [x](http://e) \"q\" &\nforged";
 

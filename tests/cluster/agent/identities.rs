@@ -1,7 +1,8 @@
 //! Whole drains under each identity that an agent may have, and under one that lacks a permission.
 
+use lab::imds::Event;
 use lab::objects::Node;
-use lab::{Cluster, Controllers, Lastcall, eventually, imds::Event, marks, secs, until};
+use lab::{Cluster, Controllers, Lastcall, eventually, marks, secs, until};
 use serde_json::{Value, json};
 
 use super::rig::*;

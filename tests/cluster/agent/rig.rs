@@ -9,8 +9,7 @@ use lab::imds::{Announced, Event};
 use lab::kubelet::Stop;
 use lab::lastcall::Running;
 use lab::objects::Node;
-use lab::{ApiProxy, Cluster, Imds, Lastcall, Logind, TestNode};
-use lab::{eventually, marks, secs, until};
+use lab::{ApiProxy, Cluster, Imds, Lastcall, Logind, TestNode, eventually, marks, secs, until};
 use serde_json::{Value, json};
 
 use crate::install;

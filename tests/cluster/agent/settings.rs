@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use lab::imds::Event;
 use lab::lastcall::Running;
-use lab::{Lastcall, Signal, imds::Event, marks, secs, until};
+use lab::{Lastcall, Signal, marks, secs, until};
 use serde_json::json;
 use tempfile::TempDir;
 

@@ -2,9 +2,9 @@
 
 use lab::Imds;
 use lab::arm::{Call, Fault, Member};
-use lastcall::config::{LoadBalancer, LoadBalancerMode};
 use lastcall::controller::{release_all, solo};
-use lastcall::protocol::{Ack, AckResult, Node, Notice};
+use lastcall_core::config::{LoadBalancer, LoadBalancerMode};
+use lastcall_core::protocol::{Ack, AckResult, Node, Notice};
 use tokio::sync::watch;
 
 use super::*;

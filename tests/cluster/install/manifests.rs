@@ -79,7 +79,7 @@ async fn without_a_controller_no_ack_is_waited_for() {
     let config = objects
         .iter()
         .find_map(|o| o["data"]["config.yaml"].as_str());
-    let config = lastcall::config::Config::parse(config.unwrap().as_bytes(), "the chart");
+    let config = lastcall_core::config::Config::parse(config.unwrap().as_bytes(), "the chart");
     let settings = config.unwrap().base();
     assert_eq!(
         (settings.ack.required, settings.shutdown_delay),

@@ -5,8 +5,9 @@ use std::path::Path;
 use http::Method;
 use serde_json::{Value, json};
 
+use crate::http::client;
+use crate::task;
 use crate::wait::{millis, secs};
-use crate::{http::client, task};
 
 pub const JSON: &str = "application/json";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";

@@ -19,13 +19,14 @@ pub struct Lastcall {
 }
 
 impl Lastcall {
-    /// `binary` is `env!("CARGO_BIN_EXE_lastcall")`. Until told otherwise, the bus, IMDS and the
-    /// token authority are addresses where nothing listens.
+    /// `binary` is `env!("CARGO_BIN_EXE_lastcall")`. `LAB_BINARY` replaces it, to try another release.
+    /// Until told otherwise, the bus, IMDS and the token authority are addresses where nothing listens.
     pub fn new(binary: impl AsRef<Path>, args: &[&str]) -> Self {
         net::require_isolation();
         let dir = TempDir::new().unwrap();
         let listen = format!("127.0.0.1:{}", net::free_port());
-        let mut command = Command::new(binary.as_ref());
+        let chosen = std::env::var_os("LAB_BINARY");
+        let mut command = Command::new(chosen.as_deref().map_or(binary.as_ref(), Path::new));
         command
             .args(args)
             .env_clear()

@@ -8,8 +8,10 @@ use lab::api::MERGE_PATCH;
 use lab::lastcall::Running;
 use lab::objects::{Node, Pod};
 use lab::task::{self, Task};
-use lab::{Api, Cluster, Controllers, Imds, Lastcall, Logind};
-use lab::{eventually, marks, millis, repository, secs, until};
+use lab::{
+    Api, Cluster, Controllers, Imds, Lastcall, Logind, eventually, marks, millis, repository, secs,
+    until,
+};
 use serde_json::json;
 use tokio::time::sleep;
 

@@ -1,0 +1,271 @@
+//! The forms of durations, numbers, words and names.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+use url::Url;
+
+use super::error::{Result, same_word};
+use super::form::Form;
+use super::settings::*;
+use super::yaml::Node;
+use crate::selector::{Operator, is_label_key, is_label_value};
+
+pub(super) const MINUTE: u64 = 60;
+pub(super) const HOUR: u64 = 60 * MINUTE;
+
+/// At most `MAX` seconds, so that no sum of durations or instants can overflow.
+pub(super) struct Time<const MAX: u64, const MIN_MILLIS: u64 = 0>;
+
+impl<const MAX: u64, const MIN_MILLIS: u64> Form for Time<MAX, MIN_MILLIS> {
+    type Value = Duration;
+
+    fn read(node: &Node) -> Result<Duration> {
+        let what = "a duration such as 30s, 1m30s or 2h, or a number of seconds";
+        let text = node.text(what)?.to_ascii_lowercase();
+        // jiff has no days, since a calendar's vary in length.
+        let (number, unit) = text
+            .strip_suffix('d')
+            .map_or((&*text, 1), |days| (days, 24 * HOUR));
+        let millis = match (number.parse::<f64>(), text.parse::<SignedDuration>()) {
+            (Ok(number), _) => number * unit as f64 * 1e3,
+            // `1,500s` and `1:30` each have two readings.
+            (_, Ok(duration)) if !text.contains([',', ':']) => duration.as_secs_f64() * 1e3,
+            _ => return Err(node.expected(what)),
+        };
+        if !(MIN_MILLIS as f64..=MAX as f64 * 1e3).contains(&millis) {
+            let (min, max) = (Duration::from_millis(MIN_MILLIS), Duration::from_secs(MAX));
+            return Err(node.expected(&format!("from {} to {}", exact(min), exact(max))));
+        }
+        Ok(Duration::from_millis(millis.round() as u64))
+    }
+
+    fn show(duration: &Duration) -> Value {
+        exact(*duration).into()
+    }
+
+    fn schema() -> Value {
+        json!({
+            "type": ["string", "number"],
+            "pattern": r"^([0-9.]+d?|([0-9.]+(h|m|s|ms))+)$",
+            "minimum": MIN_MILLIS as f64 / 1e3,
+            "maximum": MAX,
+        })
+    }
+}
+
+fn exact(duration: Duration) -> String {
+    match (duration.as_secs(), duration.subsec_millis()) {
+        (seconds @ 1.., 0) if seconds % HOUR == 0 => format!("{}h", seconds / HOUR),
+        (seconds @ 1.., 0) if seconds % MINUTE == 0 => format!("{}m", seconds / MINUTE),
+        _ => format!("{}s", duration.as_millis() as f64 / 1e3),
+    }
+}
+
+pub(super) struct Flag;
+
+impl Form for Flag {
+    type Value = bool;
+
+    fn read(node: &Node) -> Result<bool> {
+        match node.text("true or false")?.to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" | "1" => Ok(true),
+            "false" | "no" | "off" | "0" => Ok(false),
+            _ => Err(node.expected("true or false")),
+        }
+    }
+
+    fn show(flag: &bool) -> Value {
+        (*flag).into()
+    }
+
+    fn schema() -> Value {
+        json!({"type": "boolean"})
+    }
+}
+
+pub(super) struct Priority;
+
+impl Form for Priority {
+    type Value = i32;
+
+    fn read(node: &Node) -> Result<i32> {
+        let what = "a whole number from -2147483648 to 2147483647";
+        // As a float, because Helm writes 2000000000 as 2e+09.
+        match node.text(what)?.replace('_', "").parse::<f64>() {
+            Ok(number) if f64::from(number as i32) == number => Ok(number as i32),
+            _ => Err(node.expected(what)),
+        }
+    }
+
+    fn show(priority: &i32) -> Value {
+        (*priority).into()
+    }
+
+    fn schema() -> Value {
+        json!({"type": "integer", "minimum": i32::MIN, "maximum": i32::MAX})
+    }
+}
+
+/// Makes an enum its own form.
+macro_rules! words {
+    ($type:ident { $($word:literal => $variant:ident),+ }) => {
+        impl Form for $type {
+            type Value = Self;
+
+            fn read(node: &Node) -> Result<Self> {
+                let what = format!("one of {}", [$($word),+].join(", "));
+                match node.text(&what)? {
+                    $(text if same_word(text, $word) => Ok(Self::$variant),)+
+                    _ => Err(node.expected(&what)),
+                }
+            }
+
+            fn show(value: &Self) -> Value {
+                match value {
+                    $(Self::$variant => $word.into(),)+
+                }
+            }
+
+            fn schema() -> Value {
+                json!({"enum": [$($word),+]})
+            }
+        }
+    };
+}
+
+words!(DaemonSets { "keep" => Keep, "stop" => Stop });
+words!(HoldPods { "serving" => Serving, "all" => All, "none" => None });
+words!(EventAction { "drain" => Drain, "ignore" => Ignore });
+words!(Approve { "never" => Never, "user" => User, "always" => Always });
+words!(Budgets { "respect" => Respect, "overrideAtDeadline" => OverrideAtDeadline });
+words!(LoadBalancerMode { "none" => None, "adminState" => AdminState });
+words!(WebhookFormat { "json" => Json, "slack" => Slack, "teams" => Teams });
+words!(Operator { "In" => In, "NotIn" => NotIn, "Exists" => Exists, "DoesNotExist" => DoesNotExist });
+
+/// Defines the form of a text: `$check` gives its stored spelling, or `None` to refuse it.
+macro_rules! text {
+    ($name:ident, $what:literal, $check:expr) => {
+        pub(super) struct $name;
+
+        impl Form for $name {
+            type Value = String;
+
+            fn read(node: &Node) -> Result<String> {
+                let check: fn(&str) -> Option<String> = $check;
+                check(node.text($what)?).ok_or_else(|| node.expected($what))
+            }
+
+            fn show(text: &String) -> Value {
+                text.as_str().into()
+            }
+
+            fn schema() -> Value {
+                json!({"type": "string"})
+            }
+        }
+    };
+}
+
+fn made_of(text: &str, max: usize, marks: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || marks.contains(c);
+    (1..=max).contains(&text.len()) && text.chars().all(allowed)
+}
+
+fn is_azure_name(text: &str) -> bool {
+    let allowed = |c: char| c.is_alphanumeric() || "-_.()".contains(c);
+    (1..=90).contains(&text.chars().count()) && text.chars().all(allowed) && !text.ends_with('.')
+}
+
+// No dots, because a tag reaches a phase as `phases.NAME.time`.
+text!(
+    Name,
+    "a name of up to 63 letters, digits, `-` and `_`",
+    |text| made_of(text, 63, "-_").then(|| text.into())
+);
+// Kubernetes has only lower-case names, so another case can mean only that one.
+text!(
+    ObjectName,
+    "one Kubernetes name, such as kube-system",
+    |text| (made_of(text, 253, "-.") && !text.ends_with(['.', '-']))
+        .then(|| text.to_ascii_lowercase())
+);
+text!(LabelKey, "a key such as example.com/name", |text| {
+    is_label_key(text).then(|| text.into())
+});
+text!(
+    LabelValue,
+    "a label value: up to 63 letters, digits, `-`, `_` and `.`",
+    |text| is_label_value(text).then(|| text.into())
+);
+text!(AzureName, "an Azure name or id, without slashes", |text| {
+    is_azure_name(text).then(|| text.into())
+});
+text!(Pool, "`pool` or `loadBalancer/pool`", |text| {
+    text.splitn(2, '/').all(is_azure_name).then(|| text.into())
+});
+text!(Unit, "one systemd unit, such as nginx.service", |text| {
+    const KINDS: &str = "service socket target device mount automount swap timer path slice scope";
+    let name = match text.rsplit_once('.') {
+        Some((_, suffix)) if KINDS.split(' ').any(|kind| kind == suffix) => text.to_owned(),
+        _ => format!("{text}.service"),
+    };
+    (made_of(&name, 255, r":-_.@\") && !name.starts_with('.')).then_some(name)
+});
+// The bearer token goes there.
+text!(
+    Endpoint,
+    "an https URL, or an http URL of this machine",
+    |text| {
+        let url = Url::parse(text).ok()?;
+        let local = matches!(url.host_str()?, "localhost" | "127.0.0.1" | "[::1]");
+        let safe = url.scheme() == "https" || (url.scheme() == "http" && local);
+        (safe && url.password().is_none()).then(|| text.trim_end_matches('/').into())
+    }
+);
+
+/// Never shown, not even in an error.
+pub(super) struct SecretUrl;
+
+impl Form for SecretUrl {
+    type Value = String;
+
+    fn read(node: &Node) -> Result<String> {
+        let text = node.text("a URL")?;
+        match Url::parse(text) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(text.into()),
+            _ => Err(node.fault("expected a URL that starts with https:// or http://")),
+        }
+    }
+
+    fn show(_: &String) -> Value {
+        "(hidden)".into()
+    }
+
+    fn schema() -> Value {
+        json!({"type": "string", "pattern": "^https?://"})
+    }
+}
+
+pub(super) struct File;
+
+impl Form for File {
+    type Value = PathBuf;
+
+    fn read(node: &Node) -> Result<PathBuf> {
+        match node.text("a path")? {
+            text if text.contains("://") => Err(node.expected("a path")),
+            text => Ok(text.into()),
+        }
+    }
+
+    fn show(path: &PathBuf) -> Value {
+        path.to_string_lossy().into()
+    }
+
+    fn schema() -> Value {
+        json!({"type": "string"})
+    }
+}

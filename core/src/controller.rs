@@ -1,0 +1,4 @@
+//! Every decision of the controller.
+
+pub mod election;
+pub mod machine;

@@ -1,0 +1,197 @@
+//! Reports each notice once at its start and once at its end, whichever replica leads.
+//!
+//! Every replica keeps the journal. The leader publishes what it has reported as a [`Ledger`], so a
+//! successor reports the rest, also for a Node that is gone by then.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::Action;
+use super::member::Members;
+use super::timing::Alarm;
+use crate::protocol::{Node, Notice, Reason, Source};
+use crate::record::{Cutoff, Record, Stage};
+use crate::text::clip;
+
+/// With no outcome this long after the deadline, none is coming.
+const SILENCE: Duration = Duration::from_secs(60);
+/// An agent puts back a notice that someone removes, and a ledger can be ahead of the watch.
+const MAY_REAPPEAR: Duration = Duration::from_secs(2);
+/// Long enough for every follower to have read that the end was reported.
+const KEEP_REPORTED: Duration = Duration::from_mins(2);
+const KEEP_UNREPORTED: Duration = Duration::from_mins(10);
+
+/// By `node/id`: `None` once the end is reported, and until then enough to report it.
+pub type Ledger = BTreeMap<String, Option<Brief>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Brief(Source, Reason, Timestamp);
+
+#[derive(Default)]
+pub struct Journal {
+    entries: BTreeMap<String, Entry>,
+    /// When `step` may have something to do.
+    pub due: Option<Duration>,
+}
+
+struct Entry {
+    brief: Option<Brief>,
+    first_seen: Duration,
+    told: Option<Stage>,
+    /// Since when the notice has not been on its Node.
+    gone: Option<Duration>,
+    /// Its last state, from when it went until the end is reported.
+    last: Option<Box<Record>>,
+}
+
+fn key(node: &Node, notice: &Notice) -> String {
+    format!("{}/{}", node.name, clip(&notice.id, 64))
+}
+
+fn record(node: &Node) -> Option<Record> {
+    let notice = node.notice.get()?;
+    Some(Record::from_notice(&node.name, notice, node.ack.get()))
+}
+
+impl Journal {
+    pub fn present(&mut self, now: Duration, node: &Node) {
+        let Some(notice) = node.notice.get() else {
+            return;
+        };
+        let entry = (self.entries.entry(key(node, notice))).or_insert_with(|| Entry::new(now));
+        let brief = Some(Brief(notice.source, notice.reason, notice.deadline));
+        let is_over = (notice.progress.as_ref()).is_some_and(|p| p.outcome.is_some());
+        if entry.brief != brief || entry.gone.is_some() || (is_over && !entry.is_ended()) {
+            self.due = Some(now);
+        }
+        (entry.brief, entry.gone, entry.last) = (brief, None, None);
+    }
+
+    /// `node` is the last state that had the notice.
+    pub fn gone(&mut self, now: Duration, node: &Node, cutoff: Cutoff) {
+        let notice = node.notice.get();
+        let Some(entry) = notice.and_then(|notice| self.entries.get_mut(&key(node, notice))) else {
+            return;
+        };
+        entry.gone = Some(now);
+        entry.last = record(node).filter(|_| !entry.is_ended()).map(|record| {
+            let cutoff = record.outcome.is_none().then_some(cutoff);
+            Box::new(Record { cutoff, ..record })
+        });
+        self.due = Some(now);
+    }
+
+    pub fn adopt(&mut self, now: Duration, ledger: Ledger) {
+        for (key, brief) in ledger {
+            let entry = self.entries.entry(key).or_insert_with(|| Entry {
+                brief,
+                gone: Some(now),
+                ..Entry::new(now)
+            });
+            let told = brief.map_or(Stage::End, |_| Stage::Start);
+            entry.told = entry.told.max(Some(told));
+            entry.last.take_if(|_| told == Stage::End);
+        }
+        self.due = Some(now);
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        let line = |(key, entry): (&String, &Entry)| {
+            let open = entry.told? == Stage::Start;
+            Some((key.clone(), entry.brief.filter(|_| open)))
+        };
+        self.entries.iter().filter_map(line).collect()
+    }
+
+    pub fn step(
+        &mut self,
+        members: &Members,
+        leading: bool,
+        mut alarm: Alarm,
+        out: &mut Vec<Action>,
+    ) {
+        self.entries.retain(|key, entry| {
+            if leading && !entry.is_ended() {
+                let (name, id) = key.split_once('/').unwrap_or((key, ""));
+                let node = members.get(name).map(|member| &member.node);
+                entry.report((name, id), node, &mut alarm, out);
+            }
+            let keep = if entry.is_ended() {
+                KEEP_REPORTED
+            } else {
+                KEEP_UNREPORTED
+            };
+            entry.gone.is_none_or(|gone| !alarm.reached(gone + keep))
+        });
+        self.due = alarm.next;
+    }
+}
+
+impl Entry {
+    fn new(first_seen: Duration) -> Self {
+        Self {
+            brief: None,
+            first_seen,
+            told: None,
+            gone: None,
+            last: None,
+        }
+    }
+
+    fn is_ended(&self) -> bool {
+        self.told == Some(Stage::End)
+    }
+
+    fn report(
+        &mut self,
+        (name, id): (&str, &str),
+        node: Option<&Node>,
+        alarm: &mut Alarm,
+        out: &mut Vec<Action>,
+    ) {
+        let Some(Brief(source, reason, deadline)) = self.brief else {
+            return;
+        };
+        let progress = node.and_then(|node| node.notice.get()?.progress.as_ref());
+        let silent_at = deadline.checked_add(SignedDuration::try_from(SILENCE).unwrap_or_default());
+        let is_over = match (self.gone, &self.last) {
+            (Some(_), Some(last)) if last.cutoff != Some(Cutoff::NoticeRemoved) => true,
+            (Some(gone), _) => alarm.reached(gone + MAY_REAPPEAR),
+            (None, _) if progress.is_some_and(|progress| progress.outcome.is_some()) => true,
+            (None, _) => {
+                alarm.reached(self.first_seen + SILENCE)
+                    && silent_at.is_ok_and(|time| alarm.reached_wall(time))
+            }
+        };
+        if self.told.is_some() && !is_over {
+            return;
+        }
+        let known = match self.gone {
+            Some(_) => self.last.as_deref().cloned(),
+            None => node.and_then(record),
+        };
+        // Only the ledger is left of a notice that went while no replica was watching.
+        let mut record = known.unwrap_or_else(|| Record {
+            cutoff: Some(node.map_or(Cutoff::NodeDeleted, |_| Cutoff::NoticeRemoved)),
+            ..Record::from_notice(
+                name,
+                &Notice::new(id.into(), source, reason, deadline),
+                None,
+            )
+        });
+        if self.told.is_none() {
+            out.push(Action::Report(Stage::Start, Box::new(record.clone())));
+            self.told = Some(Stage::Start);
+        }
+        if is_over {
+            if record.outcome.is_none() {
+                record.cutoff.get_or_insert(Cutoff::Silence);
+            }
+            out.push(Action::Report(Stage::End, Box::new(record)));
+            (self.told, self.last) = (Some(Stage::End), None);
+        }
+    }
+}

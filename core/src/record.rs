@@ -1,0 +1,123 @@
+//! What is known about one notice. Its JSON form is a released format.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::protocol::{Ack, AckResult, ItemRecord, Notice, Outcome, Reason, Source, Stopper};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    Start,
+    End,
+}
+
+/// Why a record ends although the agent reported no outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cutoff {
+    NodeDeleted,
+    NoticeRemoved,
+    /// The deadline is long past.
+    Silence,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub node: String,
+    pub id: String,
+    pub source: Source,
+    pub reason: Reason,
+    pub started: Option<Timestamp>,
+    pub deadline: Timestamp,
+    /// The notice really given. Zero if the deadline had already passed.
+    pub notice_ms: Option<u64>,
+    pub ack: Option<AckRecord>,
+    pub outcome: Option<Outcome>,
+    pub cutoff: Option<Cutoff>,
+    pub phase: Option<String>,
+    pub finished_ms: Option<u64>,
+    pub problems: Vec<String>,
+    pub items: Vec<Item>,
+    pub omitted: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AckRecord {
+    pub result: AckResult,
+    pub message: Option<String>,
+    pub latency_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Item {
+    #[serde(flatten)]
+    pub seen: ItemRecord,
+    pub verdict: String,
+}
+
+impl Record {
+    /// An ack that answers another notice is left out.
+    pub fn from_notice(node: &str, notice: &Notice, ack: Option<&Ack>) -> Self {
+        let progress = notice.progress.clone().unwrap_or_default();
+        let since_start = |time: Timestamp| {
+            let ms = time.duration_since(notice.started?).as_millis();
+            Some(u64::try_from(ms).unwrap_or(0))
+        };
+        let ack = ack.filter(|ack| ack.id == notice.id);
+        let result = ack.map(|ack| ack.result).or(progress.ack);
+        // The agent's figure comes from one clock, but may be that of an earlier result.
+        let timed_by_agent = progress.ack_ms.filter(|_| progress.ack == result);
+        Self {
+            node: node.into(),
+            id: notice.id.clone(),
+            source: notice.source,
+            reason: notice.reason,
+            started: notice.started,
+            deadline: notice.deadline,
+            notice_ms: since_start(notice.deadline),
+            ack: result.map(|result| AckRecord {
+                result,
+                message: ack.and_then(|ack| ack.message.clone()),
+                latency_ms: timed_by_agent.or_else(|| since_start(ack?.time?)),
+            }),
+            outcome: progress.outcome,
+            cutoff: None,
+            phase: progress.phase,
+            finished_ms: progress.finished_ms,
+            problems: progress.problems,
+            items: progress.items.into_iter().map(Item::from).collect(),
+            omitted: progress.omitted,
+        }
+    }
+
+    pub fn outcome_name(&self) -> &'static str {
+        self.outcome.map_or("unknown", Outcome::as_str)
+    }
+
+    pub fn to_json(&self, stage: Stage) -> serde_json::Value {
+        let mut json = serde_json::json!(self);
+        json["v"] = 1.into();
+        json["stage"] = serde_json::json!(stage);
+        if stage == Stage::End {
+            json["outcome"] = self.outcome_name().into();
+        }
+        json
+    }
+}
+
+impl From<ItemRecord> for Item {
+    /// An item that nobody saw end may have ended in any way.
+    fn from(seen: ItemRecord) -> Self {
+        let verdict = match (seen.ending, seen.by) {
+            (Some(_), _) => seen.verdict(),
+            (None, Some(Stopper::Override)) => "unknown, budget overridden".into(),
+            (None, Some(Stopper::Another)) => "unknown, stopped by another".into(),
+            (None, Some(_)) => "unknown, last seen stopping".into(),
+            (None, None) => "unknown, not seen to be stopped".into(),
+        };
+        Self { seen, verdict }
+    }
+}

@@ -1,0 +1,325 @@
+//! Turns the machine's news into log lines, metrics, Events, webhooks and systemd's status line.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use lastcall_core::config::Webhook;
+use lastcall_core::drain::{Event, EventFate, EventStatus, Machine, Mode, News, Report};
+use lastcall_core::protocol::{AckResult, Ending, ItemRecord, Notice, Outcome, Stopper};
+use lastcall_core::record::{Record, Stage};
+use lastcall_core::text::{printable, span};
+use prometheus_client::registry::Registry;
+use tracing::{error, info, warn};
+
+use super::metrics::Metrics;
+use super::{Health, Options};
+use crate::kubernetes::Kube;
+use crate::kubernetes::events::{self, Recorder, Subject};
+use crate::observe::webhooks::Webhooks;
+use crate::os::linux::notify::Notifier;
+
+pub struct Telemetry {
+    node: String,
+    metrics: Metrics,
+    recorder: Option<Recorder>,
+    /// In a cluster the controller sends them, since it outlives the node.
+    webhooks: Option<Webhooks>,
+    webhook_list: Vec<Webhook>,
+    /// The metric label of each event that names this VM, by id.
+    listed: BTreeMap<String, &'static str>,
+    /// A drain that is reopened finishes again, but is counted and announced once.
+    finished: Option<String>,
+    systemd: Option<Notifier>,
+}
+
+impl Telemetry {
+    pub fn new(
+        options: &Options,
+        kube: Option<&Kube>,
+        metrics: Metrics,
+        registry: &mut Registry,
+    ) -> Self {
+        let webhooks = (kube.is_none() && !options.dry_run).then(|| Webhooks::start(&[]));
+        webhooks
+            .iter()
+            .for_each(|webhooks| webhooks.register(registry));
+        info!(
+            version = env!("CARGO_PKG_VERSION"),
+            node = options.node,
+            "starting"
+        );
+        Self {
+            node: options.node.clone(),
+            metrics,
+            recorder: kube
+                .map(|kube| Recorder::start(kube, "lastcall-agent", options.node.clone())),
+            webhooks,
+            webhook_list: Vec::new(),
+            listed: BTreeMap::new(),
+            finished: None,
+            systemd: (options.mode() != Mode::Simulation)
+                .then(Notifier::start)
+                .flatten(),
+        }
+    }
+
+    pub fn tell(&mut self, news: &News, machine: &Machine) {
+        match news {
+            News::Event(event, fate) => self.event(event, *fate, machine),
+            News::EventGone(event, _) => {
+                info!(event = event.id, "the {} event is gone", event.kind);
+                self.list(event, None);
+            }
+            News::Rebooted(reason) => info!(%reason, "found a notice from before this boot"),
+            News::Started {
+                notice,
+                left,
+                resumed,
+            } => {
+                let verb = if *resumed {
+                    "resuming the drain"
+                } else {
+                    "draining"
+                };
+                let line = format!(
+                    "{verb}: {} ({}), {} left",
+                    notice.reason,
+                    notice.source,
+                    span(*left)
+                );
+                info!(id = notice.id, "{line}");
+                if !resumed {
+                    self.node_event(machine, true, "DrainStarted", line);
+                    self.announce(Stage::Start, notice, machine);
+                }
+            }
+            News::Replanned(reason, left) => info!("new deadline: {reason}, {} left", span(*left)),
+            News::Marked => info!("marked the node"),
+            News::WriteFailed(why) => error!("cannot write the Node: {why}"),
+            News::UnreadableNotice(why) => error!(
+                "the Node's notice cannot be read ({why}); unless a drain replaces it, remove it with `lastcall restore {}`",
+                self.node
+            ),
+            News::Phase(name, items) => info!(items, "phase {name} starts"),
+            News::Stopping(item, uid) => self.stopping_item(item, uid.as_deref(), machine),
+            News::Setback(item) => {
+                let why = item.note.as_deref().unwrap_or_default();
+                warn!("cannot evict {} yet: {why}", item.name);
+            }
+            News::Ended(item) => self.ended(item),
+            News::Acked(AckResult::Failed, after) => warn!("ack after {}: failed", span(*after)),
+            News::Acked(result, after) => info!("ack after {}: {result}", span(*after)),
+            News::Finished(report) => self.finished(report, machine),
+            News::Foreseen(report) => {
+                info!("dry run: would drain now for {}", report.notice.reason)
+            }
+            News::GaveWay(other) => error!(
+                "the node has a notice from {} ({}), so the simulation leaves it alone",
+                other.source, other.reason
+            ),
+            News::CannotUndo(task) => warn!(task, "not undone: the config no longer has it"),
+            News::Restored => {
+                info!("restored the node");
+                self.node_event(
+                    machine,
+                    false,
+                    "Restored",
+                    "The node is back in service".into(),
+                );
+            }
+        }
+    }
+
+    fn event(&mut self, event: &Event, fate: EventFate, machine: &Machine) {
+        let kind = event.reason().map_or("unknown", |reason| reason.as_str());
+        let status = match event.status {
+            EventStatus::Scheduled => "scheduled",
+            EventStatus::Started => "started",
+            EventStatus::Other(_) => "unknown",
+        };
+        let labels = [("reason", kind), ("status", status)];
+        self.metrics.events.get_or_create(&labels).inc();
+        self.list(event, Some(kind));
+        let fate = match fate {
+            EventFate::Drains(Duration::ZERO) => "it calls for a drain now".into(),
+            EventFate::Drains(wait) => format!("the drain starts in {}", span(wait)),
+            EventFate::Ignored => "no drain".into(),
+            EventFate::AlreadyHappened => "no drain, since this boot is its result".into(),
+            EventFate::Unknown => "no drain, since this release does not know it".into(),
+        };
+        let due = event
+            .not_before
+            .map(|at| format!(" for {at}"))
+            .unwrap_or_default();
+        let line = format!("{} {}{due}: {fate}", event.kind, event.status.as_str());
+        info!(event = event.id, description = event.description, "{line}");
+        self.node_event(machine, false, "ScheduledEvent", line);
+    }
+
+    fn list(&mut self, event: &Event, kind: Option<&'static str>) {
+        let id = event.id.to_ascii_lowercase();
+        let gauge = |kind| {
+            self.metrics
+                .events_listed
+                .get_or_create_owned(&[("reason", kind)])
+        };
+        self.listed.remove(&id).map(|kind| gauge(kind).dec());
+        if let Some(kind) = kind {
+            gauge(kind).inc();
+            self.listed.insert(id, kind);
+        }
+    }
+
+    fn stopping_item(&self, item: &ItemRecord, uid: Option<&str>, machine: &Machine) {
+        let (name, grace) = (&item.name, item.grace.unwrap_or(0));
+        let (warning, reason, line) = match item.by {
+            _ if uid.is_none() => {
+                return info!(phase = item.phase, "{} {name}: begun", item.kind.as_str());
+            }
+            Some(Stopper::Request) => (
+                false,
+                "Evicted",
+                format!("evicted {name} with {grace}s of grace"),
+            ),
+            Some(Stopper::Override) => {
+                let why = item.note.as_deref().unwrap_or("its eviction got no answer");
+                (
+                    true,
+                    "BudgetOverridden",
+                    format!("deleted {name} with {grace}s of grace: {why}"),
+                )
+            }
+            _ => return info!("{name} is already being stopped"),
+        };
+        match warning {
+            true => warn!(phase = item.phase, "{line}"),
+            false => info!(phase = item.phase, "{line}"),
+        }
+        if let (Some(recorder), Some(uid), Some((namespace, name))) =
+            (&self.recorder, uid, name.split_once('/'))
+        {
+            let cause = machine.reason().map_or("", |reason| reason.as_str());
+            recorder.record(events::Event {
+                about: Subject::Pod {
+                    namespace: namespace.into(),
+                    name: name.into(),
+                    uid: uid.into(),
+                },
+                warning,
+                reason,
+                message: format!(
+                    "Node {} is going away ({cause}), phase {}: {line}",
+                    self.node, item.phase
+                ),
+            });
+        }
+    }
+
+    fn ended(&self, item: &ItemRecord) {
+        let by = match item.by {
+            Some(Stopper::Request) => "request",
+            Some(Stopper::Override) => "override",
+            Some(Stopper::Another) => "another",
+            Some(Stopper::Unknown) | None => "unknown",
+        };
+        let ending = item.ending.unwrap_or(Ending::Unknown);
+        let labels = [
+            ("kind", item.kind.as_str()),
+            ("by", by),
+            ("ending", ending.as_str()),
+        ];
+        self.metrics.stops.get_or_create(&labels).inc();
+        info!(note = item.note, "{} ended: {}", item.name, item.verdict());
+    }
+
+    fn finished(&mut self, report: &Report, machine: &Machine) {
+        let (notice, outcome) = (&report.notice, report.outcome().unwrap_or(Outcome::Unclean));
+        let progress = notice.progress.clone().unwrap_or_default();
+        let took = span(Duration::from_millis(progress.finished_ms.unwrap_or(0)));
+        let mut line = format!("the drain is over after {took}: {}", outcome.as_str());
+        for problem in &progress.problems {
+            line += &format!("; {problem}");
+        }
+        match outcome {
+            Outcome::Unclean => warn!(id = notice.id, "{line}"),
+            _ => info!(id = notice.id, "{line}"),
+        }
+        if self.finished.replace(notice.id.clone()).as_ref() != Some(&notice.id) {
+            let labels = [
+                ("reason", notice.reason.as_str()),
+                ("outcome", outcome.as_str()),
+            ];
+            self.metrics.drains.get_or_create(&labels).inc();
+            self.node_event(machine, outcome == Outcome::Unclean, "DrainFinished", line);
+            self.announce(Stage::End, notice, machine);
+        }
+    }
+
+    fn announce(&mut self, stage: Stage, notice: &Notice, machine: &Machine) {
+        if let Some(webhooks) = &mut self.webhooks {
+            let ack = machine.node().and_then(|node| node.ack.get());
+            let record =
+                Record::from_notice(&self.node, notice, ack.filter(|ack| ack.id == notice.id));
+            crate::observe::webhooks::log_record(stage, &record);
+            if self.webhook_list != machine.settings().webhooks {
+                self.webhook_list = machine.settings().webhooks.clone();
+                webhooks.replace(&self.webhook_list);
+            }
+            webhooks.send(stage, &record);
+        }
+    }
+
+    fn node_event(&self, machine: &Machine, warning: bool, reason: &'static str, message: String) {
+        if let Some(recorder) = &self.recorder {
+            let about = Subject::Node {
+                name: self.node.clone(),
+                uid: machine
+                    .node()
+                    .map(|node| node.uid.clone())
+                    .unwrap_or_default(),
+            };
+            recorder.record(events::Event {
+                about,
+                warning,
+                reason,
+                message,
+            });
+        }
+    }
+
+    pub fn stopping(&self, after_the_drain: bool) {
+        match after_the_drain {
+            true => info!("asked to stop; the drain is seen to first"),
+            false => info!("stopping"),
+        }
+    }
+
+    /// Called on every turn of the loop, which is what the watchdog is to prove.
+    pub fn heartbeat(&mut self, machine: &Machine, health: &Health) {
+        let Some(systemd) = &mut self.systemd else {
+            return;
+        };
+        let line = match (machine.reason(), &health.imds) {
+            (Some(reason), _) if machine.is_draining() => format!("Draining: {reason}"),
+            (Some(reason), _) => format!("Drained: {reason}"),
+            _ if machine.is_out_of_service() => "Marked, and not draining".into(),
+            (_, Some(Err(why))) => format!("Degraded: {}", printable(why)),
+            _ => "Watching for notices".into(),
+        };
+        // Ready at the first turn: no boot should wait long for IMDS or the API server.
+        systemd.alive(line);
+    }
+
+    /// Gives what is queued up to `limit` to go out.
+    pub async fn finish(&self, limit: Duration) {
+        if let Some(systemd) = &self.systemd {
+            systemd.stopping().await;
+        }
+        if let Some(recorder) = &self.recorder {
+            recorder.flush(limit).await;
+        }
+        if let Some(webhooks) = &self.webhooks {
+            webhooks.flush(limit).await;
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! The commands: arguments in, text out.
+
+mod agent;
+mod check;
+mod completions;
+mod config;
+mod controller;
+mod doctor;
+mod plan;
+mod rehearse;
+mod report;
+mod restore;
+mod style;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use lastcall_core::config::Config;
+
+use crate::files::variable;
+use crate::kubernetes::Kube;
+use crate::kubernetes::installed::{self, Installed};
+
+/// Gets work off an Azure VM before the VM goes away.
+#[derive(Parser)]
+#[command(name = "lastcall", version)]
+#[command(
+    after_help = "Exit status: 0 fine, 1 a finding or an unclean drain, 2 bad usage or config."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch for notices on this machine, and drain it before it goes
+    Agent(Box<agent::Args>),
+    /// Take marked nodes out of their load balancers, and keep the record of each notice
+    Controller(controller::Args),
+    /// Show what a notice would do to each pod, and why
+    Plan(plan::Args),
+    /// Have the running agent and controller really drain a node, on a made-up notice
+    Rehearse(rehearse::Args),
+    /// Report what breaks if a node, a host or a zone goes
+    Check(check::Args),
+    /// Validate a config file, and show the settings in force and where each came from
+    Config(config::Args),
+    /// Check whether this node is really protected, and give the fix for each finding
+    Doctor(doctor::Args),
+    /// Remove lastcall's marks from Nodes, for an emergency or an uninstall
+    Restore(restore::RestoreArgs),
+    /// Print a shell's completion script
+    Completions(completions::CompletionsArgs),
+    /// Write the man pages
+    Man(completions::ManArgs),
+}
+
+/// How a command that ran to its end went. An `Err` is bad usage or config, and exits with 2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Fine,
+    Finding,
+}
+
+pub fn main() -> ExitCode {
+    let cli = parse();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(run(cli.command));
+        // A read stuck on a dead disk or a terminal must not keep the process alive.
+        runtime.shutdown_background();
+        result
+    });
+    match result {
+        Ok(Verdict::Fine) => ExitCode::SUCCESS,
+        Ok(Verdict::Finding) => ExitCode::from(1),
+        Err(error) => {
+            let _ = writeln!(
+                std::io::stderr(),
+                "error: {}",
+                lastcall_core::text::causes(&*error)
+            );
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn parse() -> Cli {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    // As a plugin it is typed with a space, and the usage lines should say so.
+    if let Some(program) = arguments
+        .first_mut()
+        .filter(|p| Path::new(p).ends_with("kubectl-lastcall"))
+    {
+        *program = "kubectl lastcall".into();
+    }
+    // Templates and environment files leave a variable empty to mean that it is not set.
+    let unset_if_empty = |arg: Arg| match arg.get_env().and_then(std::env::var_os) {
+        Some(value) if value.is_empty() => arg.env(None),
+        _ => arg,
+    };
+    let command = Cli::command().mut_subcommands(|command| command.mut_args(unset_if_empty));
+    Cli::from_arg_matches(&command.get_matches_from(arguments)).unwrap_or_else(|error| error.exit())
+}
+
+async fn run(command: Command) -> anyhow::Result<Verdict> {
+    match command {
+        Command::Plan(args) => plan::run(args).await,
+        Command::Rehearse(args) => rehearse::run(args).await,
+        Command::Agent(args) => agent::run(*args).await,
+        Command::Check(args) => check::run(args).await,
+        Command::Config(args) => config::run(args).await,
+        Command::Doctor(args) => doctor::run(args).await,
+        Command::Restore(args) => restore::run(args).await,
+        Command::Completions(args) => completions::completions(args),
+        Command::Man(args) => completions::man(args),
+        Command::Controller(args) => controller::run(args).await,
+    }
+}
+
+/// Writes to standard output. Unlike `print!`, it does not panic when the reader has gone.
+pub fn print(text: &str) {
+    let mut out = std::io::stdout().lock();
+    let _ = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+}
+
+/// Which cluster to talk to, as kubectl takes it.
+#[derive(Args, Clone, Debug)]
+pub struct ClusterArgs {
+    /// The kubeconfig to use [default: KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, env = "LASTCALL_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, env = "LASTCALL_CONTEXT", value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+impl ClusterArgs {
+    pub async fn connect(&self) -> anyhow::Result<Kube> {
+        Kube::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
+}
+
+#[derive(Args)]
+struct HostArgs {
+    /// Where a standalone agent keeps its state [default: STATE_DIRECTORY, or /var/lib/lastcall]
+    #[arg(long, env = "LASTCALL_STATE_DIRECTORY", value_name = "DIR")]
+    state_directory: Option<PathBuf>,
+    /// Where the host's files are mounted
+    #[arg(
+        long,
+        env = "LASTCALL_HOST_ROOT",
+        value_name = "DIR",
+        default_value = "/"
+    )]
+    host_root: PathBuf,
+}
+
+impl HostArgs {
+    fn state_directory(&self) -> PathBuf {
+        // systemd separates several directories with colons.
+        let from_systemd = || std::env::split_paths(&variable("STATE_DIRECTORY")?).next();
+        (self.state_directory.clone().or_else(from_systemd)).unwrap_or("/var/lib/lastcall".into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Output {
+    #[default]
+    Table,
+    Json,
+}
+
+/// Reads the length of a made-up notice: `30s`, `15m`, or a number of seconds.
+fn parse_notice(text: &str) -> Result<Duration, String> {
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|s| Duration::try_from_secs_f64(s).ok());
+    let written = || Duration::try_from(text.parse::<jiff::SignedDuration>().ok()?).ok();
+    let notice = seconds
+        .or_else(written)
+        .filter(|notice| *notice <= Duration::from_hours(24));
+    notice.ok_or_else(|| "give a duration of at most 24h, such as 30s or 15m".into())
+}
+
+/// `kubectl get nodes -o name` prints `node/NAME`.
+fn node_name(argument: &str) -> &str {
+    argument.strip_prefix("node/").unwrap_or(argument)
+}
+
+fn parse_installed(found: &Installed) -> anyhow::Result<Config> {
+    Ok(Config::parse(found.text.as_bytes(), &found.name)?)
+}
+
+/// The config that the chart installed, for a command that was given none. Says which it is.
+async fn installed_config(kube: &Kube) -> anyhow::Result<Option<Config>> {
+    let (config, line) = match installed::find(kube).await {
+        Ok(None) => return Ok(None),
+        Ok(Some(found)) => (
+            Some(parse_installed(&found)?),
+            format!("Using {}.", found.name),
+        ),
+        Err(error) if error.is(403) => (
+            None,
+            format!("Using the defaults, and not any installed config: {error}"),
+        ),
+        Err(error) => return Err(error).context("cannot look for an installed config"),
+    };
+    let _ = writeln!(
+        std::io::stderr(),
+        "{}",
+        lastcall_core::text::printable(&line)
+    );
+    Ok(config)
+}

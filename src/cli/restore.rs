@@ -1,0 +1,146 @@
+//! `lastcall restore`: takes lastcall's marks off Nodes.
+
+mod uninstall;
+
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{ArgGroup, Args};
+use futures_util::{StreamExt, stream};
+use lastcall_core::protocol::{self, DRAINING, Edit, Node};
+use lastcall_core::text::printable;
+
+use super::{ClusterArgs, Verdict};
+use crate::kubernetes::{Kube, nodes};
+
+const AT_ONCE: usize = 16;
+/// Long enough for an agent that is still draining to write its notice again.
+const SECOND_LOOK: Duration = Duration::from_secs(2);
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").required(true))]
+pub struct RestoreArgs {
+    /// The Node to restore
+    #[arg(group = "which")]
+    node: Option<String>,
+    /// Restore every Node
+    #[arg(long, group = "which")]
+    all: bool,
+    /// First delete the agents and the controller, and afterwards do what is left of their job
+    #[arg(long, conflicts_with = "node")]
+    uninstall: bool,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(flatten, next_help_heading = "With --uninstall")]
+    removal: uninstall::Options,
+}
+
+pub async fn run(args: RestoreArgs) -> anyhow::Result<Verdict> {
+    let kube = args.cluster.connect().await?;
+    if args.uninstall {
+        return uninstall::run(&kube, &args.removal).await;
+    }
+    let nodes = match args.node.as_deref().map(super::node_name) {
+        Some(name) => {
+            vec![(nodes::get(&kube, name).await).with_context(|| format!("cannot read {name:?}"))?]
+        }
+        None => list(&kube).await?,
+    };
+    let mut fine = restore_each(&kube, &nodes, protocol::restore).await;
+
+    let mut draining = nodes.iter().filter(|node| is_draining(node)).peekable();
+    if draining.peek().is_some() {
+        tokio::time::sleep(SECOND_LOOK).await;
+    }
+    for Node { name, .. } in draining {
+        if (nodes::get(&kube, name).await).is_ok_and(|node| !node.notice.is_absent()) {
+            say(&format!(
+                "{name}: marked again, since its agent is still draining; run this when that is over"
+            ));
+            fine = false;
+        }
+    }
+    Ok(verdict(fine))
+}
+
+fn is_draining(node: &Node) -> bool {
+    let notice = node.notice.get();
+    notice.is_some_and(|notice| notice.progress.as_ref().is_none_or(|p| p.outcome.is_none()))
+}
+
+async fn list(kube: &Kube) -> anyhow::Result<Vec<Node>> {
+    let nodes = crate::kubernetes::list::<nodes::WireNode, Node>(kube, "/api/v1/nodes");
+    nodes.await.context("cannot list the Nodes")
+}
+
+/// Says what became of each Node. One that fails does not hold up the rest.
+async fn restore_each(kube: &Kube, nodes: &[Node], decide: fn(&Node) -> Option<Edit>) -> bool {
+    let mut results = stream::iter(nodes)
+        .map(|node| async move { (node, nodes::update(kube, node, decide).await) })
+        .buffered(AT_ONCE);
+    let (mut restored, mut failed) = (0, 0);
+    while let Some((before, result)) = results.next().await {
+        let name = &before.name;
+        match result {
+            Ok(after) => {
+                if !before.notice.is_absent() {
+                    say(&format!("{name}: restored"));
+                    restored += 1;
+                }
+                for line in leftovers(before, &after) {
+                    say(&format!("{name}: {line}"));
+                }
+            }
+            Err(error) if error.is(404) => {}
+            Err(error) => {
+                say(&format!("{name}: not restored: {error}"));
+                failed += 1;
+            }
+        }
+    }
+    if restored + failed == 0 {
+        say("No notice to remove.");
+    }
+    failed == 0
+}
+
+/// What a restore does not put right: it is not lastcall's to remove, or beyond its reach from here.
+fn leftovers(before: &Node, after: &Node) -> Vec<String> {
+    let name = &after.name;
+    let mut lines = Vec::new();
+    let real = before.notice.get().filter(|n| !n.source.is_made_up());
+    if let Some(notice) = real.filter(|notice| notice.deadline > jiff::Timestamp::now()) {
+        lines.push(format!(
+            "warning: its notice was real ({}, at {:.0}), and pods that come now may go down with it",
+            notice.reason, notice.deadline
+        ));
+    }
+    if after.unschedulable && !before.notice.is_absent() {
+        lines.push(format!(
+            "the cordon stays, as it may be another's; to lift it: kubectl uncordon {name}"
+        ));
+    }
+    if after.labels.contains_key(DRAINING) {
+        lines.push(format!(
+            "the draining label stays, as it is not lastcall's; to remove it: kubectl label node {name} {DRAINING}-"
+        ));
+    }
+    let tasks = before.notice.get().map(|notice| &notice.added.tasks);
+    if let Some(tasks) = tasks.filter(|tasks| !tasks.is_empty()) {
+        let tasks = tasks.join(", ");
+        lines.push(format!("check on the node that these were undone: {tasks}"));
+    }
+    lines
+}
+
+fn verdict(fine: bool) -> Verdict {
+    if fine {
+        Verdict::Fine
+    } else {
+        Verdict::Finding
+    }
+}
+
+fn say(line: &str) {
+    super::print(&format!("{}\n", printable(line)));
+}

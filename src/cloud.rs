@@ -1,0 +1,3 @@
+//! The clouds: their metadata services and their APIs.
+
+pub mod azure;

@@ -1,0 +1,162 @@
+//! Reads Resource Manager's error replies.
+
+use std::time::Duration;
+
+use lastcall_core::balancer::{Fault, Kind};
+use lastcall_core::text::clip;
+use serde_json::Value;
+
+const DEFAULT_THROTTLE: Duration = Duration::from_secs(2);
+/// Microsoft.Network counts requests over five minutes.
+const MAX_THROTTLE: Duration = Duration::from_mins(5);
+
+/// From a reply whose status is not a success.
+pub fn from_reply(status: u16, retry_after: Option<&str>, body: &[u8]) -> Fault {
+    let body = super::reply::json::<Value>(body).unwrap_or_default();
+    let error = Envelope::read(&body);
+    let kind = match status {
+        404 => Kind::Gone,
+        _ if error.is_conflict() => Kind::Busy,
+        409 if error.code.is_empty() || error.code == "Conflict" => Kind::Busy,
+        412 => Kind::Busy,
+        429 => {
+            let seconds = retry_after.and_then(|text| text.trim().parse().ok());
+            let wait = seconds.map_or(DEFAULT_THROTTLE, Duration::from_secs);
+            Kind::Throttled(wait.min(MAX_THROTTLE))
+        }
+        408 | 500.. => Kind::Unavailable,
+        _ => Kind::Refused,
+    };
+    error.into_fault(kind, &format!("HTTP {status}"))
+}
+
+/// From the body of an operation that ended as `Failed` or `Canceled`.
+pub(super) fn from_operation(canceled: bool, body: &Value) -> Fault {
+    let error = Envelope::read(body);
+    let passing = ["Internal", "Timeout", "TimedOut", "Unavailable"];
+    let kind = if canceled || error.is_conflict() {
+        Kind::Busy
+    } else if error.code.is_empty() || passing.iter().any(|part| error.code.contains(part)) {
+        Kind::Unavailable
+    } else {
+        Kind::Refused
+    };
+    let ending = if canceled { "was canceled" } else { "failed" };
+    error.into_fault(kind, &format!("the operation {ending}"))
+}
+
+/// Adds the fix for a refused call that needs `action`.
+pub(super) fn advise(mut fault: Fault, action: &str) -> Fault {
+    let fix = match fault.code.as_str() {
+        "AuthorizationFailed" => format!("grant {action} on the resource group"),
+        "LinkedAuthorizationFailed" => {
+            format!(
+                "grant the action that Azure names, usually {}, on the virtual network",
+                super::permissions::JOIN
+            )
+        }
+        "DenyAssignmentAuthorizationFailed" | "ScopeLocked" => {
+            "lift the resource group's lock, or set loadBalancer.mode to none".into()
+        }
+        "ModificationOfNICIpConfigBackendPoolNotSupported" => {
+            "use IP-based pools (on AKS, --load-balancer-backend-pool-type=nodeIP)".into()
+        }
+        "ResourceGroupNotFound" | "SubscriptionNotFound" => {
+            "check loadBalancer.subscription and loadBalancer.resourceGroup".into()
+        }
+        _ => return fault,
+    };
+    fault.message = format!("{}; {fix}", fault.message);
+    fault
+}
+
+struct Envelope<'a> {
+    code: &'a str,
+    message: &'a str,
+    details: Vec<&'a str>,
+}
+
+impl<'a> Envelope<'a> {
+    fn read(body: &'a Value) -> Self {
+        let error = field(body, "error").unwrap_or(body);
+        let text = |value, key| field(value, key).and_then(Value::as_str);
+        let details = field(error, "details").and_then(Value::as_array);
+        Self {
+            code: text(error, "code").unwrap_or_default(),
+            message: text(error, "message").unwrap_or_default(),
+            details: (details.into_iter().flatten())
+                .filter_map(|detail| text(detail, "code"))
+                .collect(),
+        }
+    }
+
+    /// Some of these come as 429, but are not throttling.
+    fn is_conflict(&self) -> bool {
+        self.details.iter().chain([&self.code]).any(|code| {
+            code.contains("AnotherOperation")
+                || matches!(*code, "RetryableError" | "ReferencedResourceNotProvisioned")
+        })
+    }
+
+    fn into_fault(self, kind: Kind, what: &str) -> Fault {
+        let codes = [self.code].into_iter().chain(self.details.first().copied());
+        let codes: Vec<_> = codes.filter(|code| !code.is_empty()).collect();
+        let mut message = match codes.is_empty() {
+            true => what.to_owned(),
+            false => format!("{} ({what})", codes.join(", ")),
+        };
+        if !self.message.is_empty() {
+            message = format!("{message}: {}", self.message);
+        }
+        Fault {
+            code: clip(self.code, 100),
+            ..Fault::new(kind, message)
+        }
+    }
+}
+
+/// Some replies capitalise their keys.
+pub(super) fn field<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
+    let mut fields = value.as_object()?.iter();
+    fields.find_map(|(name, value)| name.eq_ignore_ascii_case(key).then_some(value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_error_gets_its_treatment() {
+        let throttled = |seconds| Kind::Throttled(Duration::from_secs(seconds));
+        for (status, code, retry_after, kind) in [
+            (404, "ResourceGroupNotFound", None, Kind::Gone),
+            (403, "AuthorizationFailed", None, Kind::Refused),
+            (403, "LinkedAuthorizationFailed", None, Kind::Refused),
+            (400, "InvalidRequestFormat", None, Kind::Refused),
+            (409, "ScopeLocked", None, Kind::Refused),
+            (409, "AnotherOperationInProgress", None, Kind::Busy),
+            (412, "PreconditionFailed", None, Kind::Busy),
+            (
+                429,
+                "RetryableErrorDueToAnotherOperation",
+                Some("10"),
+                Kind::Busy,
+            ),
+            (429, "RetryableError", Some("10"), Kind::Busy),
+            (429, "TooManyRequests", Some("7"), throttled(7)),
+            (429, "TooManyRequests", Some("99999999999"), throttled(300)),
+            (429, "", Some("soon"), throttled(2)),
+            (503, "", None, Kind::Unavailable),
+        ] {
+            for body in [
+                format!(r#"{{"error": {{"code": "{code}", "message": "why"}}}}"#),
+                format!(r#"{{"Error": {{"Code": "{code}", "Message": "why"}}}}"#),
+            ] {
+                let fault = from_reply(status, retry_after, body.as_bytes());
+                assert_eq!((fault.kind, fault.code.as_str()), (kind, code));
+                assert!(fault.message.ends_with(": why"), "{fault}");
+            }
+        }
+        assert_eq!(from_reply(502, None, b"<\xff").message, "HTTP 502");
+    }
+}

@@ -1,0 +1,93 @@
+//! Asks Azure what this identity may do, so that a missing role shows before the first eviction.
+
+use serde::Deserialize;
+
+use super::{Arm, Fault, Scope, ids, reply};
+
+pub const LIST: &str = "Microsoft.Network/loadBalancers/read";
+pub const READ: &str = "Microsoft.Network/loadBalancers/backendAddressPools/read";
+pub const WRITE: &str = "Microsoft.Network/loadBalancers/backendAddressPools/write";
+pub const READ_NICS: &str = "Microsoft.Network/networkInterfaces/read";
+pub const JOIN: &str = "Microsoft.Network/virtualNetworks/joinLoadBalancer/action";
+const ASK: &str = "Microsoft.Authorization/permissions/read";
+
+/// What one role allows.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Grant {
+    actions: Vec<String>,
+    not_actions: Vec<String>,
+}
+
+impl Grant {
+    fn allows(&self, action: &str) -> bool {
+        let any = |patterns: &[String]| patterns.iter().any(|pattern| covers(pattern, action));
+        any(&self.actions) && !any(&self.not_actions)
+    }
+}
+
+/// `*` stands for any text, and case is ignored.
+fn covers(pattern: &str, action: &str) -> bool {
+    let (pattern, action) = (pattern.to_lowercase(), action.to_lowercase());
+    let mut parts = pattern.split('*');
+    let Some(rest) = action.strip_prefix(parts.next().unwrap_or_default()) else {
+        return false;
+    };
+    let Some(last) = parts.next_back() else {
+        return rest.is_empty();
+    };
+    let rest = parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1));
+    rest.is_some_and(|rest| rest.ends_with(last))
+}
+
+impl Arm {
+    /// One sentence for each needed action that no role grants. Deny assignments do not show here.
+    pub async fn missing_rights(&self, scope: &Scope) -> Result<Vec<String>, Fault> {
+        let (path, needed) = match scope {
+            Scope::Group(group) => (Some(group.path()), &[LIST, READ, WRITE][..]),
+            Scope::VirtualNetwork(id) => (ids::network_path(id, "virtualNetworks"), &[JOIN][..]),
+        };
+        let Some(path) = path else {
+            return Ok(Vec::new());
+        };
+        let list = format!("{path}/providers/Microsoft.Authorization/permissions");
+        let url = self.url(&list, "2022-04-01");
+        let grants = match self.list("permissions", url, reply::grants).await {
+            Err(fault) if fault.code == "AuthorizationFailed" => {
+                return Ok(vec![format!(
+                    "the Azure identity has no role on {path}, or one that lacks {ASK}; assign it lastcall's role there"
+                )]);
+            }
+            grants => grants?,
+        };
+        let missing = (needed.iter()).filter(|action| !grants.iter().any(|g| g.allows(action)));
+        let sentence = |action| {
+            format!("the Azure identity lacks {action}; assign it a role with that on {path}")
+        };
+        Ok(missing.map(sentence).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wildcards_and_exceptions_are_honoured() {
+        let grant = |action: &str, except: &str| Grant {
+            actions: vec![action.into()],
+            not_actions: vec![except.into()],
+        };
+        for pattern in ["*", "microsoft.network/*", "*/loadBalancers/*/write", WRITE] {
+            assert!(grant(pattern, "").allows(WRITE), "{pattern}");
+        }
+        for pattern in [
+            "*/read",
+            "Microsoft.Network/loadBalancers",
+            "Microsoft.Compute/*",
+        ] {
+            assert!(!grant(pattern, "").allows(WRITE), "{pattern}");
+        }
+        assert!(!grant("*", "Microsoft.Network/*/write").allows(WRITE));
+    }
+}

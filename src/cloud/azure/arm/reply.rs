@@ -1,0 +1,137 @@
+//! Reads the bodies of ARM's replies. No I/O.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::fault::field;
+use super::permissions::Grant;
+use super::{Fault, Kind, Pool, ids};
+
+/// The longest body that is read: three times a NIC-based pool of 5,000 VMs. Nesting is limited to
+/// 128 levels by the JSON parser.
+pub const MAX_BYTES: usize = 16 << 20;
+
+/// One page of a list.
+#[derive(Debug, Deserialize)]
+pub struct Page<T> {
+    pub value: Vec<T>,
+    #[serde(rename = "nextLink")]
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Balancer {
+    pub name: String,
+    #[serde(default)]
+    sku: Value,
+}
+
+impl Balancer {
+    /// The Basic SKU has no admin state.
+    pub fn is_usable(&self) -> bool {
+        let sku = self.sku["name"].as_str().unwrap_or_default();
+        ids::is_name(&self.name) && !sku.eq_ignore_ascii_case("basic")
+    }
+}
+
+/// A network interface and its VM, both by lower-case id.
+#[derive(Debug, Deserialize)]
+#[serde(from = "Value")]
+pub struct Nic {
+    pub id: String,
+    pub vm: Option<String>,
+}
+
+impl From<Value> for Nic {
+    fn from(nic: Value) -> Self {
+        Self {
+            id: nic["id"].as_str().unwrap_or_default().to_lowercase(),
+            vm: (nic["properties"]["virtualMachine"]["id"].as_str()).map(str::to_lowercase),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Operation {
+    Running,
+    Succeeded,
+    Failed(Fault),
+}
+
+pub fn balancers(body: &[u8]) -> Result<Page<Balancer>, Fault> {
+    json(body)
+}
+
+pub fn pools(body: &[u8]) -> Result<Page<Pool>, Fault> {
+    json(body)
+}
+
+pub fn nics(body: &[u8]) -> Result<Page<Nic>, Fault> {
+    json(body)
+}
+
+pub fn nic(body: &[u8]) -> Result<Nic, Fault> {
+    json(body)
+}
+
+pub fn grants(body: &[u8]) -> Result<Page<Grant>, Fault> {
+    json(body)
+}
+
+pub fn operation(body: &[u8]) -> Result<Operation, Fault> {
+    let body: Value = json(body)?;
+    let status = field(&body, "status").and_then(Value::as_str);
+    Ok(match status.map(str::to_lowercase).as_deref() {
+        Some("succeeded") => Operation::Succeeded,
+        Some("failed") => Operation::Failed(super::fault::from_operation(false, &body)),
+        Some("canceled") => Operation::Failed(super::fault::from_operation(true, &body)),
+        _ => Operation::Running,
+    })
+}
+
+pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Fault> {
+    if body.len() > MAX_BYTES {
+        return Err(too_long());
+    }
+    let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body);
+    serde_json::from_slice(body)
+        .map_err(|error| Fault::new(Kind::Unavailable, format!("unreadable reply: {error}")))
+}
+
+pub(super) fn too_long() -> Fault {
+    let limit = MAX_BYTES >> 20;
+    Fault::new(
+        Kind::Refused,
+        format!("the reply is longer than {limit} MiB"),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_three_statuses_end_an_operation() {
+        let kind = |body: &str| match operation(body.as_bytes()).unwrap() {
+            Operation::Failed(fault) => fault.kind.as_str(),
+            Operation::Running => "running",
+            Operation::Succeeded => "succeeded",
+        };
+        let failed = |code| format!(r#"{{"status": "Failed", "error": {{"code": "{code}"}}}}"#);
+        assert_eq!(kind(r#"{"status": "Succeeded"}"#), "succeeded");
+        assert_eq!(kind(r#"{"status": "Accepted"}"#), "running");
+        assert_eq!(kind(r#"{"status": "Canceled"}"#), "busy");
+        assert_eq!(kind(&failed("InternalServerError")), "unavailable");
+        assert_eq!(kind(&failed("InvalidResourceReference")), "refused");
+    }
+
+    #[test]
+    fn a_reply_that_is_not_a_list_is_not_an_empty_list() {
+        let deep = format!(r#"{{"value": [{{"x": {}"#, "[".repeat(100_000));
+        for body in ["{}", "", "null", r#"{"value": 1}"#, &deep] {
+            assert_eq!(pools(body.as_bytes()).unwrap_err().kind, Kind::Unavailable);
+        }
+        assert_eq!(pools(&vec![b' '; MAX_BYTES + 1]).unwrap_err(), too_long());
+    }
+}

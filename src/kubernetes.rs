@@ -1,0 +1,21 @@
+//! The API server: requests, watches, and the few fields of each object that decisions need.
+
+mod client;
+pub mod events;
+mod feed;
+pub mod installed;
+mod link;
+mod list;
+mod meta;
+pub mod nodes;
+pub mod pods;
+pub mod related;
+pub mod saved;
+mod split;
+pub mod topology;
+pub mod watch;
+
+pub use client::{ApiError, Kube};
+use lastcall_core::text::segment;
+pub use list::list;
+pub use meta::Meta;

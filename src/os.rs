@@ -1,0 +1,3 @@
+//! The operating system: shutdowns, services, processes and clocks.
+
+pub mod linux;
