@@ -23,7 +23,7 @@ use lastcall_core::config::Config;
 
 use crate::files::variable;
 use crate::kubernetes::Kube;
-use crate::kubernetes::installed::{self, Installed};
+use crate::kubernetes::installed_config::{self, InstalledConfig};
 
 /// Gets work off an Azure VM before the VM goes away.
 #[derive(Parser)]
@@ -196,13 +196,13 @@ fn node_name(argument: &str) -> &str {
     argument.strip_prefix("node/").unwrap_or(argument)
 }
 
-fn parse_installed(found: &Installed) -> anyhow::Result<Config> {
+fn parse_installed(found: &InstalledConfig) -> anyhow::Result<Config> {
     Ok(Config::parse(found.text.as_bytes(), &found.name)?)
 }
 
 /// The config that the chart installed, for a command that was given none. Says which it is.
 async fn installed_config(kube: &Kube) -> anyhow::Result<Option<Config>> {
-    let (config, line) = match installed::find(kube).await {
+    let (config, line) = match installed_config::find(kube).await {
         Ok(None) => return Ok(None),
         Ok(Some(found)) => (
             Some(parse_installed(&found)?),

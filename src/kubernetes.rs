@@ -1,16 +1,16 @@
 //! The API server: requests, watches, and the few fields of each object that decisions need.
 
 mod client;
+mod credentials;
 pub mod events;
+pub mod export_file;
 mod feed;
-pub mod installed;
-mod link;
+pub mod installed_config;
 mod list;
 mod meta;
 pub mod nodes;
 pub mod pods;
 pub mod related;
-pub mod saved;
 mod split;
 pub mod topology;
 pub mod watch;

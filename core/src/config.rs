@@ -2,8 +2,8 @@
 //!
 //! The layers are the defaults, the file, the first matching node group, and the VM's tags.
 
+mod codec;
 mod error;
-mod form;
 mod keys;
 mod labels;
 mod layer;
@@ -13,9 +13,9 @@ mod schema;
 mod settings;
 mod yaml;
 
+use codec::{Codec, read_items};
 pub use error::ConfigError;
 use error::{Fault, Result, same_word};
-use form::{Form, read_items};
 use layer::{Layer, Layered};
 pub use layer::{Origin, Setting};
 pub use schema::schema;

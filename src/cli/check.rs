@@ -10,7 +10,7 @@ use lastcall_core::text::printable;
 use lastcall_core::topology::{self, Node, Status, Without, some_of};
 
 use super::{ClusterArgs, Output, Verdict, print};
-use crate::kubernetes::saved::Saved;
+use crate::kubernetes::export_file::ExportFiles;
 use crate::kubernetes::topology::{Objects, RESOURCES};
 
 #[derive(clap::Args)]
@@ -60,7 +60,7 @@ async fn read(args: &Args) -> anyhow::Result<Objects> {
         }
         return Ok(objects);
     }
-    let saved = Saved {
+    let saved = ExportFiles {
         files: &args.files,
         resources: RESOURCES,
     };

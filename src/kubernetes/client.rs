@@ -13,13 +13,13 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::link::Link;
+use super::credentials::Credentials;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Kube {
-    link: Arc<Link>,
+    credentials: Arc<Credentials>,
     timeout: Duration,
     repeat_every: Duration,
 }
@@ -29,7 +29,7 @@ impl Kube {
     /// Sends nothing yet.
     pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Self> {
         Ok(Self {
-            link: Link::new(kubeconfig, context).await?,
+            credentials: Credentials::new(kubeconfig, context).await?,
             timeout: DEFAULT_TIMEOUT,
             repeat_every: Duration::MAX,
         })
@@ -54,13 +54,13 @@ impl Kube {
 
     /// Not to be kept, since it is replaced when the credentials are.
     pub fn client(&self) -> kube::Client {
-        self.link.client()
+        self.credentials.client()
     }
 
     /// For whoever uses `client` directly.
     pub(super) fn note_failure(&self, error: &ApiError) {
         if error.is(401) || (error.status.is_none() && error.message.contains("certificate")) {
-            self.link.renew();
+            self.credentials.renew();
         }
     }
 

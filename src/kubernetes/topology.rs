@@ -6,8 +6,8 @@ use lastcall_core::protocol::{DRAINING, HOST_ID, Notice};
 use lastcall_core::topology::{Cluster, Endpoint, Family, Host, Node, Routing, Service};
 use serde::Deserialize;
 
+use super::export_file::Object;
 use super::meta::Condition;
-use super::saved::Object;
 use super::watch::Wire;
 use super::{ApiError, Kube, Meta, list};
 

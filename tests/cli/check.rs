@@ -1,4 +1,4 @@
-use lastcall::kubernetes::saved::MAX_FILE_BYTES;
+use lastcall::kubernetes::export_file::MAX_FILE_BYTES;
 use lastcall_core::topology::Rule;
 
 use crate::{read, run};

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
+use super::codec::{Codec, Field, List, Optional, field, fill, record_schema, show_record};
 use super::error::Result;
-use super::form::{Field, Form, List, Optional, field, fill, record_schema, show_record};
 use super::labels::{LabelMap, PodSelector};
 use super::phases::Phases;
 use super::scalars::*;
@@ -82,7 +82,7 @@ pub(super) const WEBHOOK: &[Field<Hook>] = &[
     field!("format", format: WebhookFormat, "The shape of the message. `json` if not given."),
 ];
 
-impl Form for Webhook {
+impl Codec for Webhook {
     type Value = Self;
 
     fn read(node: &Node) -> Result<Self> {

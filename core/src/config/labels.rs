@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::codec::{Codec, Field, List, field, fill, record_schema, show_record};
 use super::error::{Fault, Result, quote, same_word};
-use super::form::{Field, Form, List, field, fill, record_schema, show_record};
 use super::scalars::{LabelKey, LabelValue};
 use super::yaml::{Data, Entry, Node};
 use crate::protocol::DRAINING;
@@ -12,7 +12,7 @@ use crate::selector::{Labels, Operator, Requirement, Selector, is_label_key};
 const MAX_LABELS: usize = 32;
 
 /// kubectl's text, the API's object, or a plain map of labels.
-impl Form for Selector {
+impl Codec for Selector {
     type Value = Self;
 
     fn read(node: &Node) -> Result<Self> {
@@ -49,7 +49,7 @@ pub(super) fn selector_definition() -> Value {
 /// An empty selector counts as none. Otherwise a template's `skip: {}` would skip every pod.
 pub(super) struct PodSelector;
 
-impl Form for PodSelector {
+impl Codec for PodSelector {
     type Value = Option<Selector>;
 
     fn read(node: &Node) -> Result<Self::Value> {
@@ -85,7 +85,7 @@ const REQUIREMENT: &[Field<Requirement>] = &[
     field!("values", values: List<LabelValue, 64>, "For In and NotIn."),
 ];
 
-impl Form for Requirement {
+impl Codec for Requirement {
     type Value = Self;
 
     fn read(node: &Node) -> Result<Self> {
@@ -116,7 +116,7 @@ impl Form for Requirement {
 /// A later layer adds to it, and removes a label with null.
 pub(super) struct LabelMap;
 
-impl Form for LabelMap {
+impl Codec for LabelMap {
     type Value = Labels;
 
     fn read(node: &Node) -> Result<Labels> {

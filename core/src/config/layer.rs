@@ -6,8 +6,8 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::codec::Field;
 use super::error::{Fault, Result, find_key, same_word};
-use super::form::Field;
 use super::keys::{KEYS, KUBELET_KEY};
 use super::labels::check_extra_labels;
 use super::phases::{PHASE, locate};

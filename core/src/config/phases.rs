@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::error::{Fault, Result, find_key, same_word};
-use super::form::{
-    Field, Form, List, Optional, field, fill, items, read_items, record_schema, show_record,
+use super::codec::{
+    Codec, Field, List, Optional, field, fill, items, read_items, record_schema, show_record,
 };
+use super::error::{Fault, Result, find_key, same_word};
 use super::labels::PodSelector;
 use super::scalars::{HOUR, Name, ObjectName, Priority, Time, Unit};
 use super::settings::{Command, Phase};
@@ -45,7 +45,7 @@ const KUBELET: &[Field<Phase>] = &[
 /// A list replaces the phases. A map, by name, changes some keys of those that there are.
 pub(super) struct Phases;
 
-impl Form for Phases {
+impl Codec for Phases {
     type Value = Vec<Phase>;
 
     fn read(node: &Node) -> Result<Vec<Phase>> {
@@ -166,7 +166,7 @@ fn check(phases: &[Phase], line: impl Fn(usize) -> usize) -> Result<()> {
     Ok(())
 }
 
-impl Form for Command {
+impl Codec for Command {
     type Value = Self;
 
     fn read(node: &Node) -> Result<Self> {
@@ -205,7 +205,7 @@ impl Argv {
     const MAX: usize = 64;
 }
 
-impl Form for Argv {
+impl Codec for Argv {
     type Value = Vec<String>;
 
     fn read(node: &Node) -> Result<Vec<String>> {

@@ -7,8 +7,8 @@ use jiff::SignedDuration;
 use serde_json::{Value, json};
 use url::Url;
 
+use super::codec::Codec;
 use super::error::{Result, same_word};
-use super::form::Form;
 use super::settings::*;
 use super::yaml::Node;
 use crate::selector::{Operator, is_label_key, is_label_value};
@@ -19,7 +19,7 @@ pub(super) const HOUR: u64 = 60 * MINUTE;
 /// At most `MAX` seconds, so that no sum of durations or instants can overflow.
 pub(super) struct Time<const MAX: u64, const MIN_MILLIS: u64 = 0>;
 
-impl<const MAX: u64, const MIN_MILLIS: u64> Form for Time<MAX, MIN_MILLIS> {
+impl<const MAX: u64, const MIN_MILLIS: u64> Codec for Time<MAX, MIN_MILLIS> {
     type Value = Duration;
 
     fn read(node: &Node) -> Result<Duration> {
@@ -66,7 +66,7 @@ fn exact(duration: Duration) -> String {
 
 pub(super) struct Flag;
 
-impl Form for Flag {
+impl Codec for Flag {
     type Value = bool;
 
     fn read(node: &Node) -> Result<bool> {
@@ -88,7 +88,7 @@ impl Form for Flag {
 
 pub(super) struct Priority;
 
-impl Form for Priority {
+impl Codec for Priority {
     type Value = i32;
 
     fn read(node: &Node) -> Result<i32> {
@@ -112,7 +112,7 @@ impl Form for Priority {
 /// Makes an enum its own form.
 macro_rules! words {
     ($type:ident { $($word:literal => $variant:ident),+ }) => {
-        impl Form for $type {
+        impl Codec for $type {
             type Value = Self;
 
             fn read(node: &Node) -> Result<Self> {
@@ -150,7 +150,7 @@ macro_rules! text {
     ($name:ident, $what:literal, $check:expr) => {
         pub(super) struct $name;
 
-        impl Form for $name {
+        impl Codec for $name {
             type Value = String;
 
             fn read(node: &Node) -> Result<String> {
@@ -229,7 +229,7 @@ text!(
 /// Never shown, not even in an error.
 pub(super) struct SecretUrl;
 
-impl Form for SecretUrl {
+impl Codec for SecretUrl {
     type Value = String;
 
     fn read(node: &Node) -> Result<String> {
@@ -251,7 +251,7 @@ impl Form for SecretUrl {
 
 pub(super) struct File;
 
-impl Form for File {
+impl Codec for File {
     type Value = PathBuf;
 
     fn read(node: &Node) -> Result<PathBuf> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::form::{Form, object_schema, record_schema};
+use super::codec::{Codec, object_schema, record_schema};
 use super::keys::{KEYS, KUBELET_KEY};
 use super::labels::selector_definition;
 use super::phases::{PHASE, kubelet_schema};

@@ -9,11 +9,11 @@ use lastcall_core::protocol::Node;
 use lastcall_core::text::{printable, segment};
 use lastcall_core::topology::some_of;
 
-use crate::kubernetes::installed::{self, Installed, WireConfigMap};
+use crate::kubernetes::export_file::ExportFiles;
+use crate::kubernetes::installed_config::{self, InstalledConfig, WireConfigMap};
 use crate::kubernetes::nodes::WireNode;
 use crate::kubernetes::pods::{self, WirePod};
 use crate::kubernetes::related::{Service, WireBudget, WireService};
-use crate::kubernetes::saved::Saved;
 use crate::kubernetes::topology::Objects;
 use crate::kubernetes::{ApiError, Kube, list};
 
@@ -27,7 +27,7 @@ pub struct Snapshot {
     pub pods: BTreeMap<String, Vec<Pod>>,
     pub serving: Vec<Selection>,
     pub budgets: Vec<Budget>,
-    pub config: Option<Installed>,
+    pub config: Option<InstalledConfig>,
     pub topology: Option<Objects>,
     /// What the plan had to do without.
     pub gaps: Vec<String>,
@@ -63,7 +63,7 @@ impl Snapshot {
         snapshot.budgets = (budgets.into_iter().filter_map(WireBudget::into_budget)).collect();
 
         if needs_config {
-            let found = installed::find(kube).await;
+            let found = installed_config::find(kube).await;
             snapshot.config =
                 snapshot.unless_forbidden("the installed config is not used", found)?;
         }
@@ -74,7 +74,7 @@ impl Snapshot {
     }
 
     pub fn saved(files: &[PathBuf], node: Option<&str>) -> anyhow::Result<Self> {
-        let saved = Saved {
+        let saved = ExportFiles {
             files,
             resources: RESOURCES,
         };

@@ -20,7 +20,7 @@ use super::{list, restore_each, say, verdict};
 use crate::cli::Verdict;
 use crate::cloud::azure::imds;
 use crate::controller;
-use crate::kubernetes::{Kube, installed, nodes};
+use crate::kubernetes::{Kube, installed_config, nodes};
 
 /// A controller exits within seconds, but its pod's grace period is 30 s.
 const CONTROLLER_EXIT: Duration = Duration::from_secs(45);
@@ -108,7 +108,7 @@ pub async fn run(kube: &Kube, options: &Options) -> anyhow::Result<Verdict> {
 
 /// Refuses to go on where that would leave lastcall running, or Nodes `Down`.
 async fn check_installation(kube: &Kube, options: &Options) -> anyhow::Result<()> {
-    let found = match installed::find(kube).await {
+    let found = match installed_config::find(kube).await {
         // The chart's hook may not look, and is told both its namespace and its config.
         Err(error) if error.is(403) => None,
         found => found.context("cannot look for the installation")?,

@@ -151,7 +151,7 @@ fn each_value_is_that_of_the_last_layer_to_name_it() {
     let mut random = fastrand::Rng::with_seed(4);
     for _ in 0..100 {
         let mut layer = || {
-            let choose = |key: &&form::Field<Settings>| {
+            let choose = |key: &&codec::Field<Settings>| {
                 let source = sources.get(random.usize(..5))?;
                 Some((key.name.to_owned(), (key.get)(source)))
             };

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::form::Field;
+use super::codec::Field;
 use super::keys::{KEYS, WEBHOOK};
 use super::phases::{COMMAND, MAX_PHASES, MAX_WORK_BYTES, PHASE};
 use super::*;

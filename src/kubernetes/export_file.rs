@@ -29,7 +29,7 @@ const KINDS: [&str; 5] = [
 
 /// Files given with `-f`, where `-` is standard input.
 #[derive(Clone, Copy)]
-pub struct Saved<'a> {
+pub struct ExportFiles<'a> {
     pub files: &'a [PathBuf],
     /// What the files should hold, as `kubectl get` takes it: `nodes,pods`.
     pub resources: &'a str,
@@ -48,7 +48,7 @@ impl Object<'_> {
     }
 }
 
-impl Saved<'_> {
+impl ExportFiles<'_> {
     /// Calls `visit` once for each object.
     pub fn read(&self, mut visit: impl FnMut(Object) -> Result<(), String>) -> anyhow::Result<()> {
         let mut seen = Seen::default();

@@ -1,4 +1,4 @@
-//! How a type is written in a config. Reading, showing and the schema all come from its `Form`.
+//! How a type is written in a config. Reading, showing and the schema all come from its `Codec`.
 
 use std::marker::PhantomData;
 
@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::error::{Fault, Result, find_key};
 use super::yaml::{Data, Entry, Node};
 
-pub(super) trait Form {
+pub(super) trait Codec {
     type Value;
 
     fn read(node: &Node) -> Result<Self::Value>;
@@ -34,13 +34,13 @@ pub(super) struct Field<T> {
 }
 
 macro_rules! field {
-    ($name:expr, $($member:ident).+: $form:ty, $help:expr) => {
-        $crate::config::form::Field {
+    ($name:expr, $($member:ident).+: $codec:ty, $help:expr) => {
+        $crate::config::codec::Field {
             name: $name,
             help: $help,
-            set: |owner, node| <$form as $crate::config::form::Form>::apply(&mut owner.$($member).+, node),
-            get: |owner| <$form as $crate::config::form::Form>::show(&owner.$($member).+),
-            schema: <$form as $crate::config::form::Form>::schema,
+            set: |owner, node| <$codec as $crate::config::codec::Codec>::apply(&mut owner.$($member).+, node),
+            get: |owner| <$codec as $crate::config::codec::Codec>::show(&owner.$($member).+),
+            schema: <$codec as $crate::config::codec::Codec>::schema,
         }
     };
 }
@@ -88,7 +88,7 @@ pub(super) fn object_schema(properties: Map<String, Value>) -> Value {
 /// Null, or an empty text, unsets it.
 pub(super) struct Optional<F>(PhantomData<F>);
 
-impl<F: Form> Form for Optional<F> {
+impl<F: Codec> Codec for Optional<F> {
     type Value = Option<F::Value>;
 
     fn read(node: &Node) -> Result<Self::Value> {
@@ -111,7 +111,7 @@ impl<F: Form> Form for Optional<F> {
 /// A single item may stand for a list of one.
 pub(super) struct List<F, const MAX: usize>(PhantomData<F>);
 
-impl<F: Form, const MAX: usize> Form for List<F, MAX> {
+impl<F: Codec, const MAX: usize> Codec for List<F, MAX> {
     type Value = Vec<F::Value>;
 
     fn read(node: &Node) -> Result<Self::Value> {

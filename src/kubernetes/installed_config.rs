@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{ApiError, Kube, Meta, list, segment};
 
-pub struct Installed {
+pub struct InstalledConfig {
     pub namespace: String,
     /// For messages: `ConfigMap NAMESPACE/NAME`.
     pub name: String,
@@ -22,12 +22,12 @@ pub struct WireConfigMap {
 }
 
 impl WireConfigMap {
-    pub fn into_installed(mut self) -> Option<Installed> {
+    pub fn into_installed(mut self) -> Option<InstalledConfig> {
         let meta = self.metadata;
         meta.labels
             .get(APP_LABEL)
             .filter(|app| *app == "lastcall")?;
-        Some(Installed {
+        Some(InstalledConfig {
             name: format!("ConfigMap {}/{}", meta.namespace, meta.name),
             namespace: meta.namespace,
             text: self.data.remove("config.yaml")?,
@@ -36,7 +36,7 @@ impl WireConfigMap {
 }
 
 /// A cluster has one installation at most, since the chart's names are fixed.
-pub async fn find(kube: &Kube) -> Result<Option<Installed>, ApiError> {
+pub async fn find(kube: &Kube) -> Result<Option<InstalledConfig>, ApiError> {
     let selector = segment(&format!("{APP_LABEL}=lastcall"));
     let path = format!("/api/v1/configmaps?labelSelector={selector}");
     let maps = list::<WireConfigMap, WireConfigMap>(kube, &path).await?;

@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, watch};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const RENEW_AT_MOST_EVERY: Duration = Duration::from_secs(1);
 
-pub struct Link {
+pub struct Credentials {
     kubeconfig: Option<PathBuf>,
     context: Option<String>,
     server: http::Uri,
@@ -21,7 +21,7 @@ pub struct Link {
     renewing: Arc<Semaphore>,
 }
 
-impl Link {
+impl Credentials {
     pub async fn new(
         kubeconfig: Option<&Path>,
         context: Option<&str>,
