@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-/// At most `limit` bytes of `text`, with an ellipsis where it was cut.
+/// Cuts `text` to at most `limit` bytes, with an ellipsis where it was cut.
 pub fn clip(text: &str, limit: usize) -> String {
     if text.len() <= limit {
         return text.to_owned();
@@ -37,7 +37,7 @@ pub fn segment(name: &str) -> String {
     utf8_percent_encode(name, ESCAPED).to_string()
 }
 
-/// An error and its causes on one line. HTTP clients keep the useful part at the bottom.
+/// Writes an error and its causes on one line. HTTP clients keep the useful part in the last cause.
 pub fn causes(error: &dyn Error) -> String {
     let mut line = error.to_string();
     let mut next = error.source();
@@ -51,7 +51,7 @@ pub fn causes(error: &dyn Error) -> String {
     line
 }
 
-/// A duration for people: `0.4s`, `28s`, `14m58s`, `6d23h`.
+/// Writes a duration for people: `0.4s`, `28s`, `14m58s`, `6d23h`.
 pub fn span(duration: Duration) -> String {
     let tenths = (duration.as_millis() + 50) / 100;
     let seconds = tenths / 10;

@@ -1,4 +1,7 @@
-//! What breaks if a node, a host or a zone goes. Advice only, and no I/O.
+//! Finds what breaks if a node, a host or a zone goes. The result is advice: no drain waits for it.
+//!
+//! A `Scenario` says which nodes count as lost. The rules about nodes are in `distribution`, and
+//! those about Services are in `placement`, `auto` and `same_zone`.
 
 mod auto;
 mod cluster;
@@ -9,20 +12,23 @@ mod placement;
 mod report;
 mod same_zone;
 mod scenario;
+mod wording;
 
 use std::collections::HashSet;
 
 pub use cluster::{Cluster, Endpoint, Family, Host, Node, Routing, Service, Without};
-pub use finding::{Finding, Load, Rule, ServiceRef, Status, count, some_of};
-pub use report::{Hints, Lost, Report, ZoneRow};
+pub use finding::{Finding, Load, Rule, ServiceRef, Status};
+pub use report::{Hints, LossReason, Lost, Report, ZoneRow};
 use scenario::{Fate, Scenario};
+pub use wording::{count, some_of};
 
 /// Applies every rule. Nodes that are draining, NotReady or in `without` count as lost.
 pub fn check(cluster: &Cluster, without: &[Without]) -> Report {
     evaluate(cluster, |node| {
-        match without.iter().any(|w| w.takes(node)) {
-            true => Fate::Removed,
-            false => Fate::AsIs,
+        if without.iter().any(|w| w.matches(node)) {
+            Fate::Removed
+        } else {
+            Fate::AsIs
         }
     })
 }
@@ -32,11 +38,15 @@ pub fn losing(cluster: &Cluster, node: &str) -> Vec<Finding> {
     losing_all(cluster, &HashSet::from([node]))
 }
 
+/// The failures that losing all of these nodes together adds.
 pub fn losing_all(cluster: &Cluster, nodes: &HashSet<&str>) -> Vec<Finding> {
     let failures = |fate| {
-        let report = evaluate(cluster, |node| match nodes.contains(&*node.name) {
-            true => fate,
-            false => Fate::AsIs,
+        let report = evaluate(cluster, |node| {
+            if nodes.contains(&*node.name) {
+                fate
+            } else {
+                Fate::AsIs
+            }
         });
         report
             .findings
@@ -61,10 +71,13 @@ fn evaluate(cluster: &Cluster, fate: impl Fn(&Node) -> Fate) -> Report {
     };
     match &cluster.services {
         Ok(services) => check_services(&scenario, services, &mut report),
-        Err(why) => (report.findings)
+        Err(why) => report
+            .findings
             .extend(Rule::SERVICES.map(|rule| Finding::new(rule, Status::Unknown, why))),
     }
-    (report.findings).sort_by_key(|f| (f.rule, std::cmp::Reverse(f.status)));
+    report
+        .findings
+        .sort_by_key(|f| (f.rule, std::cmp::Reverse(f.status)));
     report
 }
 
@@ -85,7 +98,7 @@ fn check_services<'a>(scenario: &'a Scenario<'a>, services: &'a [Service], repor
                 Routing::Anywhere => {}
                 Routing::SameZone => found.extend(same_zone.check(&endpoints)),
                 Routing::Auto => {
-                    let (now, after) = auto.check(family, &endpoints, &mut found);
+                    let auto::HasHints { now, after } = auto.check(family, &endpoints, &mut found);
                     report.hints.push(Hints {
                         service: service.into(),
                         address_type: family.address_type.clone(),
@@ -95,7 +108,8 @@ fn check_services<'a>(scenario: &'a Scenario<'a>, services: &'a [Service], repor
                 }
             }
         }
-        // Both families of a dual-stack Service usually fail alike.
+        // Both families of a dual-stack Service usually fail alike, so only the worst finding
+        // of each rule is kept.
         found.sort_by_key(|f| (f.rule, std::cmp::Reverse(f.status)));
         found.dedup_by_key(|f| f.rule);
         report

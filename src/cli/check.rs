@@ -66,16 +66,17 @@ async fn read(args: &Args) -> anyhow::Result<Objects> {
     };
     let mut objects = Objects::default();
     saved.read(|object| objects.add(&object))?;
-    match objects.nodes.is_empty() {
-        true => Err(saved.lacks("Nodes")),
-        false => Ok(objects),
+    if objects.nodes.is_empty() {
+        return Err(saved.lacks("Nodes"));
     }
+    Ok(objects)
 }
 
-/// A mistyped name would otherwise read as a loss that does no harm.
+/// Refuses a `--without` that matches no Node. A mistyped name would otherwise look like a loss
+/// that does no harm.
 fn check_matches(without: &Without, nodes: &[Node]) -> anyhow::Result<()> {
     let (wanted, name): (_, fn(&Node) -> Option<&str>) = match without {
-        _ if nodes.iter().any(|node| without.takes(node)) => return Ok(()),
+        _ if nodes.iter().any(|node| without.matches(node)) => return Ok(()),
         Without::Spot => return Ok(()),
         Without::Node(name) => (name, |node| Some(&node.name)),
         Without::Zone(zone) => (zone, |node| node.zone.as_deref()),
@@ -84,9 +85,10 @@ fn check_matches(without: &Without, nodes: &[Node]) -> anyhow::Result<()> {
     let known: BTreeSet<_> = nodes.iter().filter_map(name).collect();
     let mut known = Vec::from_iter(known);
     known.sort_by_cached_key(|name| strsim::levenshtein(name, wanted));
-    let advice = match known.is_empty() {
-        true => "none has a usable label for it".into(),
-        false => format!("there is {}", some_of(&known)),
+    let advice = if known.is_empty() {
+        "none has a usable label for it".into()
+    } else {
+        format!("there is {}", some_of(&known))
     };
     bail!(
         "{}",

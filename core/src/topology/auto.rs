@@ -2,18 +2,26 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::Status::{Fail, Warn};
-use super::finding::some_of;
+use super::cluster::Family;
+use super::finding::Status::{Fail, Warn};
+use super::finding::{Finding, Rule};
 use super::hints::{Capacity, Need, NoHints, OVERLOAD};
 use super::scenario::{Endpoints, Placed, Scenario, tally};
-use super::{Family, Finding, Rule};
+use super::wording::some_of;
 
+/// Whether Kubernetes' rule gives a Service hints, before and after the loss.
+pub(super) struct HasHints {
+    pub now: bool,
+    pub after: bool,
+}
+
+/// Checks the `Auto` Services of one scenario.
 pub(super) struct Auto<'a> {
     scenario: &'a Scenario<'a>,
     before: Capacity<'a>,
     after: Capacity<'a>,
-    /// By a number of endpoints, the nodes whose CPU alone keeps the hints on. Shared between
-    /// Services, so that the work is not Services times Nodes.
+    /// For each number of endpoints, the nodes whose loss of CPU alone would end the hints.
+    /// Services share this cache, so that the work does not grow as Services times Nodes.
     pivotal: HashMap<usize, BTreeSet<usize>>,
 }
 
@@ -27,13 +35,13 @@ impl<'a> Auto<'a> {
         }
     }
 
-    /// Gives whether there are hints before and after the loss.
+    /// Adds the findings for one address type of a Service to `out`.
     pub fn check(
         &mut self,
         family: &Family,
         endpoints: &Endpoints,
         out: &mut Vec<Finding>,
-    ) -> (bool, bool) {
+    ) -> HasHints {
         let before = predict(&self.before, family, &endpoints.before);
         let after = predict(&self.after, family, &endpoints.after);
         let hinted = endpoints.before.iter().filter(|e| e.hint.is_some()).count();
@@ -67,10 +75,10 @@ impl<'a> Auto<'a> {
                         .then(|| overloaded(needs, &endpoints.after))
                         .flatten()
                 };
-                if let Some(message) = borrowing(needs, &endpoints.after).or_else(overload) {
+                if let Some(message) = short_zones(needs, &endpoints.after).or_else(overload) {
                     add(Rule::HintsImbalanced, Fail, message);
                 }
-                if let Some(nodes) = self.depends_on(&endpoints.after) {
+                if let Some(nodes) = self.nodes_that_would_end_hints(&endpoints.after) {
                     add(
                         Rule::HintsLost,
                         Warn,
@@ -80,12 +88,16 @@ impl<'a> Auto<'a> {
             }
             (Err(_), _) => {}
         }
-        (before.is_ok(), after.is_ok())
+        HasHints {
+            now: before.is_ok(),
+            after: after.is_ok(),
+        }
     }
 
-    /// The nodes that could each take the hints with them.
-    fn depends_on(&mut self, endpoints: &[Placed]) -> Option<String> {
-        let (scenario, total) = (self.scenario, endpoints.len());
+    /// Describes the nodes of which the loss of any one would end the hints.
+    fn nodes_that_would_end_hints(&mut self, endpoints: &[Placed]) -> Option<String> {
+        let scenario = self.scenario;
+        let total = endpoints.len();
         let ends_hints = |node: usize, left| {
             let rest = self.after.without(&scenario.nodes[node]);
             rest.needs(left).is_err()
@@ -100,8 +112,10 @@ impl<'a> Auto<'a> {
             .filter(|(node, has)| ends_hints(**node, total - **has));
         let own: Vec<_> = own.map(|(node, _)| node).collect();
         let others = pivotal.len() - hosts.keys().filter(|node| pivotal.contains(node)).count();
-        let example =
-            (own.first().copied()).or_else(|| pivotal.iter().find(|n| !hosts.contains_key(n)))?;
+        let example = own
+            .first()
+            .copied()
+            .or_else(|| pivotal.iter().find(|n| !hosts.contains_key(n)))?;
         let name = &scenario.nodes[*example].name;
         Some(match own.len() + others {
             1 => format!("node {name}"),
@@ -119,25 +133,20 @@ fn predict<'a>(
         return Err(NoHints::ForeignSlices);
     }
     let needs = capacity.needs(endpoints.len())?;
-    match endpoints.iter().all(|endpoint| endpoint.zone.is_some()) {
-        true => Ok(needs),
-        false => Err(NoHints::EndpointWithoutZone),
+    if endpoints.iter().any(|endpoint| endpoint.zone.is_none()) {
+        return Err(NoHints::EndpointWithoutZone);
     }
+    Ok(needs)
 }
 
-/// The zones whose own endpoints are too few, so that traffic crosses zones or overloads them.
-fn borrowing(needs: &[Need], endpoints: &[Placed]) -> Option<String> {
+/// Describes the zones with too few endpoints of their own, where traffic would cross zones or
+/// overload them.
+fn short_zones(needs: &[Need], endpoints: &[Placed]) -> Option<String> {
     let local = tally(endpoints.iter().filter_map(|endpoint| endpoint.zone));
-    let short = needs.iter().filter_map(
-        |Need {
-             zone,
-             endpoints: needed,
-             ..
-         }| {
-            let has = local.get(zone).copied().unwrap_or(0);
-            (has < *needed).then(|| format!("{zone} has {has} of {needed}"))
-        },
-    );
+    let short = needs.iter().filter_map(|need| {
+        let has = local.get(need.zone).copied().unwrap_or(0);
+        (has < need.endpoints).then(|| format!("{} has {has} of {}", need.zone, need.endpoints))
+    });
     let short: Vec<_> = short.collect();
     (!short.is_empty()).then(|| {
         format!(
@@ -147,7 +156,7 @@ fn borrowing(needs: &[Need], endpoints: &[Placed]) -> Option<String> {
     })
 }
 
-/// The zones that the hints, as they are written now, overload.
+/// Describes the zones that are overloaded by the hints as they are written now.
 fn overloaded(needs: &[Need], endpoints: &[Placed]) -> Option<String> {
     let hinted = tally(endpoints.iter().filter_map(|endpoint| endpoint.hint));
     let over = needs.iter().filter_map(|need| match hinted.get(need.zone) {
@@ -158,7 +167,8 @@ fn overloaded(needs: &[Need], endpoints: &[Placed]) -> Option<String> {
         }
         Some(_) => None,
     });
-    let (over, limit) = (over.collect::<Vec<_>>(), OVERLOAD * 100.0);
+    let over: Vec<_> = over.collect();
+    let limit = OVERLOAD * 100.0;
     (!over.is_empty()).then(|| {
         format!(
             "its present hints exceed the {limit:.0}% overload: {}",

@@ -3,13 +3,15 @@
 use std::fmt;
 use std::str::FromStr;
 
+/// The Nodes and Services of a cluster at one moment.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cluster {
     pub nodes: Vec<Node>,
-    /// Or why they are not known.
+    /// The Services, or why they are not known.
     pub services: Result<Vec<Service>, String>,
 }
 
+/// What the rules read from a Node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub name: String,
@@ -18,12 +20,13 @@ pub struct Node {
     pub zone: Option<String>,
     pub host: Host,
     pub control_plane: bool,
-    /// Has the etcd role, which some distributions give to nodes of its own.
+    /// Whether the Node has the etcd role, which some distributions give to separate nodes.
     pub etcd: bool,
     pub spot: bool,
     pub ready: bool,
+    /// Whether lastcall or another tool is taking the node away. A cordon alone does not count.
     pub draining: bool,
-    /// Allocatable.
+    /// The Node's allocatable CPU, in millicores.
     pub cpu_millis: u64,
 }
 
@@ -33,6 +36,7 @@ impl Node {
     }
 }
 
+/// The physical host under a node, from the host-id label.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Host {
     #[default]
@@ -43,6 +47,7 @@ pub enum Host {
 }
 
 impl Host {
+    /// The host's id, if it is known and current.
     pub fn id(&self) -> Option<&str> {
         match self {
             Self::Known(id) => Some(id),
@@ -51,45 +56,50 @@ impl Host {
     }
 }
 
+/// A Service and its endpoints.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Service {
     pub namespace: String,
     pub name: String,
     pub uid: String,
     pub routing: Routing,
-    /// One for each address type, since Kubernetes gives hints to each on its own.
+    /// The endpoints of each address type, which Kubernetes gives hints to separately.
     pub families: Vec<Family>,
 }
 
+/// How a Service keeps its traffic within a zone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Routing {
     #[default]
     Anywhere,
-    /// `service.kubernetes.io/topology-mode: Auto`.
+    /// The Service has `service.kubernetes.io/topology-mode: Auto`.
     Auto,
-    /// Any `trafficDistribution`. `PreferSameNode` falls back to the zone too.
+    /// The Service has a `trafficDistribution`. `PreferSameNode` counts, as it falls back to the
+    /// zone.
     SameZone,
 }
 
+/// A Service's EndpointSlices of one address type, such as IPv4.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Family {
     pub address_type: String,
-    /// Written by something other than the EndpointSlice controller.
+    /// Whether something other than the EndpointSlice controller writes the slices.
     pub foreign: bool,
     pub endpoints: Vec<Endpoint>,
 }
 
+/// An endpoint that is ready or terminating. Other endpoints are left out.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Endpoint {
     pub node: Option<String>,
     pub zone: Option<String>,
-    /// Terminating, and not ready. Endpoints that are neither are left out.
+    /// Whether the endpoint is terminating, and no longer ready.
     pub leaving: bool,
-    /// The zone that its hint names.
+    /// The zone that the endpoint's topology hint names.
     pub hint: Option<String>,
 }
 
-/// Nodes to imagine gone.
+/// One value of `--without`: the nodes to treat as gone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Without {
     Node(String),
@@ -99,7 +109,8 @@ pub enum Without {
 }
 
 impl Without {
-    pub fn takes(&self, node: &Node) -> bool {
+    /// Whether `node` is one of these nodes. Letter case is ignored.
+    pub fn matches(&self, node: &Node) -> bool {
         let same =
             |wanted: &str, has: Option<&str>| has.is_some_and(|h| h.eq_ignore_ascii_case(wanted));
         match self {

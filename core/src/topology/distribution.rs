@@ -2,62 +2,70 @@
 
 use std::collections::BTreeMap;
 
-use super::Status::{Fail, Pass, Unknown};
-use super::finding::{count, some_of};
+use super::cluster::{Host, Node};
+use super::finding::Status::{self, Fail, Pass, Unknown};
+use super::finding::{Finding, Rule};
 use super::scenario::{Scenario, tally};
-use super::{Finding, Host, Node, Rule, Status};
+use super::wording::{count, some_of};
 
+/// A rule's status and message.
 type Answer = (Status, String);
 
-/// One finding for each rule, passes included.
+/// Returns one finding for each rule about nodes, including those that pass.
 pub(super) fn check(scenario: &Scenario) -> Vec<Finding> {
     let live: Vec<_> = scenario.live().collect();
-    let those = |wanted: &dyn Fn(&Node) -> bool| -> Vec<_> {
+    let live_where = |wanted: &dyn Fn(&Node) -> bool| -> Vec<_> {
         live.iter().copied().filter(|node| wanted(node)).collect()
     };
     let has_etcd_role = scenario.nodes.iter().any(|node| node.etcd);
-    let votes = |node: &Node| match has_etcd_role {
-        true => node.etcd,
-        false => node.control_plane,
+    let votes = |node: &Node| {
+        if has_etcd_role {
+            node.etcd
+        } else {
+            node.control_plane
+        }
     };
     let members = scenario.nodes.iter().filter(|node| votes(node)).count();
-    let (control_plane, voters) = (those(&|node| !node.is_worker()), those(&votes));
-    let visible = |answer: Answer| match members {
+    let control_plane = live_where(&|node| !node.is_worker());
+    let voters = live_where(&votes);
+    let unless_managed = |answer: Answer| match members {
         0 => (
             Unknown,
             "no Node is in the control plane, so it is managed or hidden".into(),
         ),
         _ => answer,
     };
-    let workers = match scenario.nodes.iter().any(Node::is_worker) {
-        true => spread(&Domains::zones(&those(&Node::is_worker)), "worker"),
-        false => (Unknown, "every Node is in the control plane".into()),
+    let workers = if scenario.nodes.iter().any(Node::is_worker) {
+        spread(&Domains::zones(&live_where(&Node::is_worker)), "worker")
+    } else {
+        (Unknown, "every Node is in the control plane".into())
     };
+    // The answers are in the order of `Rule::NODES`.
     let answers = [
         labels(scenario.nodes),
-        visible(spread(
+        unless_managed(spread(
             &Domains::hosts(&control_plane),
             "control-plane node",
         )),
-        visible(member_in_each_zone(
+        unless_managed(member_in_each_zone(
             &Domains::zones(&live),
             &Domains::zones(&control_plane),
         )),
-        visible(quorum(members, voters.len())),
-        visible(quorum_survives(members, &Domains::hosts(&voters))),
-        visible(quorum_survives(members, &Domains::zones(&voters))),
+        unless_managed(quorum(members, voters.len())),
+        unless_managed(quorum_survives(members, &Domains::hosts(&voters))),
+        unless_managed(quorum_survives(members, &Domains::zones(&voters))),
         workers,
     ];
     let finding = |(rule, (status, message))| Finding::new(rule, status, message);
     Rule::NODES.into_iter().zip(answers).map(finding).collect()
 }
 
-/// Some nodes, by host or by zone.
+/// Counts some nodes by failure domain: by host or by zone.
 struct Domains<'a> {
     noun: &'static str,
     total: usize,
     known: BTreeMap<&'a str, usize>,
-    /// The nodes that could be anywhere.
+    /// The names of the nodes whose domain is not known.
     unknown: Vec<&'a str>,
 }
 
@@ -81,7 +89,8 @@ impl<'a> Domains<'a> {
     }
 
     fn cannot_tell(&self) -> Answer {
-        let (noun, nodes) = (self.noun, some_of(&self.unknown));
+        let noun = self.noun;
+        let nodes = some_of(&self.unknown);
         (Unknown, format!("the {noun} of {nodes} is not known"))
     }
 }
@@ -90,7 +99,7 @@ fn labels(nodes: &[Node]) -> Answer {
     let mut parts = Vec::new();
     let mut status = Pass;
     let mut report = |worse, what: &str, lacks: fn(&Node) -> bool| {
-        let names: Vec<_> = (nodes.iter().filter(|n| lacks(n)).map(|n| &n.name)).collect();
+        let names: Vec<_> = nodes.iter().filter(|n| lacks(n)).map(|n| &n.name).collect();
         if !names.is_empty() {
             status = status.max(worse);
             parts.push(format!("{what} on {}", some_of(&names)));
@@ -113,9 +122,10 @@ fn labels(nodes: &[Node]) -> Answer {
     }
 }
 
-/// Whether the nodes are in at least two domains.
+/// Checks that the nodes are in at least two domains.
 fn spread(domains: &Domains, role: &str) -> Answer {
-    let (noun, nodes) = (domains.noun, count(domains.total, role));
+    let noun = domains.noun;
+    let nodes = count(domains.total, role);
     match (
         domains.total,
         domains.known.len(),
@@ -172,8 +182,10 @@ fn quorum(members: usize, live: usize) -> Answer {
     )
 }
 
+/// Checks that a majority of the members is left after the loss of the fullest domain.
 fn quorum_survives(members: usize, live: &Domains) -> Answer {
-    let (noun, needed) = (live.noun, majority(members));
+    let noun = live.noun;
+    let needed = majority(members);
     let Some(spare) = live.total.checked_sub(needed) else {
         return (Fail, "the quorum is lost already".into());
     };
@@ -185,7 +197,8 @@ fn quorum_survives(members: usize, live: &Domains) -> Answer {
     // A member whose domain is not known is still in one.
     let certain = most.max(1);
     if certain > spare {
-        let (left, members) = (live.total - certain, count(members, "member"));
+        let left = live.total - certain;
+        let members = count(members, "member");
         (
             Fail,
             format!("losing {which} leaves {left} of {members}, and a quorum needs {needed}"),

@@ -2,12 +2,16 @@
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
+use strum::IntoStaticStr;
 
-use super::Service;
+use super::cluster::Service;
 use crate::text::printable;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// The rules, in the order of the report. docs/check.md says what each one checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Rule {
     NodeLabels,
     ControlPlaneHosts,
@@ -28,6 +32,7 @@ pub enum Rule {
 }
 
 impl Rule {
+    /// The rules about nodes. Each gives exactly one finding, even when it passes.
     pub const NODES: [Self; 7] = [
         Self::NodeLabels,
         Self::ControlPlaneHosts,
@@ -37,6 +42,7 @@ impl Rule {
         Self::QuorumZone,
         Self::WorkerZones,
     ];
+    /// The rules about Services. Each gives one finding for every Service that does not pass.
     pub const SERVICES: [Self; 9] = [
         Self::NoEndpoints,
         Self::OneNode,
@@ -53,67 +59,37 @@ impl Rule {
         Self::NODES.into_iter().chain(Self::SERVICES)
     }
 
-    /// A released name: it is in the JSON report and in a metric's label.
+    /// The rule's name. It is released: it appears in the JSON report and in a metric's label.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::NodeLabels => "node-labels",
-            Self::ControlPlaneHosts => "control-plane-hosts",
-            Self::ControlPlaneZones => "control-plane-zones",
-            Self::Quorum => "quorum",
-            Self::QuorumHost => "quorum-host",
-            Self::QuorumZone => "quorum-zone",
-            Self::WorkerZones => "worker-zones",
-            Self::NoEndpoints => "no-endpoints",
-            Self::OneNode => "one-node",
-            Self::OneZone => "one-zone",
-            Self::AllSpot => "all-spot",
-            Self::EndpointZones => "endpoint-zones",
-            Self::HintsOff => "hints-off",
-            Self::HintsLost => "hints-lost",
-            Self::HintsImbalanced => "hints-imbalanced",
-            Self::ZoneEndpoints => "zone-endpoints",
-        }
+        self.into()
     }
 }
 
-/// From best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// A rule's result, ordered from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Status {
     Pass,
     /// Routing is poorer than it could be, or one more loss would make it so.
     Warn,
+    /// The cluster's objects do not hold the answer.
     Unknown,
     Fail,
 }
 
 impl Status {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Pass => "pass",
-            Self::Warn => "warn",
-            Self::Unknown => "unknown",
-            Self::Fail => "fail",
-        }
+        self.into()
     }
 }
 
-impl Serialize for Rule {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.as_str())
-    }
-}
-
-impl Serialize for Status {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.as_str())
-    }
-}
-
+/// What one rule says about the nodes, or about one Service.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub rule: Rule,
     pub status: Status,
-    /// Absent for a finding about the nodes.
+    /// The Service, unless the finding is about the nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service: Option<ServiceRef>,
     /// The zones that lose their last endpoint.
@@ -124,6 +100,7 @@ pub struct Finding {
     pub message: String,
 }
 
+/// Names a Service. The UID is for Events, and is not in the report.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct ServiceRef {
     pub namespace: String,
@@ -139,6 +116,7 @@ pub struct Load {
     pub zone: String,
     pub endpoints: usize,
     pub share: f64,
+    /// The same share before the loss.
     pub share_before: f64,
 }
 
@@ -165,7 +143,7 @@ impl From<&Service> for ServiceRef {
     }
 }
 
-/// One printable line, without the rule's name.
+/// Writes one printable line, without the rule's name.
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(ServiceRef {
@@ -175,20 +153,5 @@ impl fmt::Display for Finding {
             write!(f, "{}/{}: ", printable(namespace), printable(name))?;
         }
         f.write_str(&printable(&self.message))
-    }
-}
-
-/// `1 node`, `2 nodes`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// The first few, and how many more there are.
-pub fn some_of<T: AsRef<str>>(items: &[T]) -> String {
-    const SHOWN: usize = 4;
-    let shown: Vec<_> = items.iter().take(SHOWN).map(T::as_ref).collect();
-    match items.len().saturating_sub(SHOWN) {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
     }
 }

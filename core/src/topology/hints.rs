@@ -1,10 +1,11 @@
-//! When Kubernetes gives topology hints: the rule of its EndpointSlice controller's topologycache.go.
+//! Predicts whether Kubernetes gives a Service topology hints. The rule is that of the
+//! EndpointSlice controller's topologycache.go.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::Node;
-use super::finding::{count, some_of};
+use super::cluster::Node;
+use super::wording::{count, some_of};
 
 /// No endpoint may get more than this much above its even share.
 pub(super) const OVERLOAD: f64 = 0.2;
@@ -17,6 +18,7 @@ pub(super) struct Capacity<'a> {
     unreadable: Option<&'a Node>,
 }
 
+/// Why Kubernetes gives a Service no hints.
 pub(super) enum NoHints<'a> {
     NodeUnreadable(&'a Node),
     TooFewZones,
@@ -32,9 +34,10 @@ pub(super) enum NoHints<'a> {
     ForeignSlices,
 }
 
+/// One zone's claim on a Service's endpoints.
 pub(super) struct Need<'a> {
     pub zone: &'a str,
-    /// Of the CPU.
+    /// The zone's share of the counted CPU.
     pub share: f64,
     /// The fewest endpoints that keep the zone within the overload.
     pub endpoints: usize,
@@ -46,7 +49,8 @@ fn is_counted(node: &Node) -> bool {
 
 impl<'a> Capacity<'a> {
     pub fn of(nodes: impl Iterator<Item = &'a Node>) -> Self {
-        let (mut zones, mut unreadable) = (BTreeMap::<_, u64>::new(), None);
+        let mut zones = BTreeMap::<_, u64>::new();
+        let mut unreadable = None;
         for node in nodes.filter(|node| is_counted(node)) {
             match node.zone.as_deref() {
                 Some(zone) if node.cpu_millis > 0 => {
@@ -59,7 +63,7 @@ impl<'a> Capacity<'a> {
         Self { zones, unreadable }
     }
 
-    /// `node` must be one of those that `self` was made of.
+    /// The capacity after the loss of `node`, which must be one of those that were counted.
     pub fn without(&self, node: &Node) -> Self {
         let mut rest = self.clone();
         let zone = node.zone.as_deref().filter(|_| is_counted(node));
@@ -70,6 +74,7 @@ impl<'a> Capacity<'a> {
         rest
     }
 
+    /// Divides a Service's ready endpoints among the zones, or says why it gets no hints.
     pub fn needs(&self, endpoints: usize) -> Result<Vec<Need<'a>>, NoHints<'a>> {
         let zones = self.zones.len();
         match self.unreadable {
@@ -81,7 +86,7 @@ impl<'a> Capacity<'a> {
         let total: f64 = self.zones.values().map(|cpu| *cpu as f64).sum();
         let need = |(zone, cpu): (&&'a str, &u64)| {
             let share = *cpu as f64 / total;
-            // In Kubernetes' order of operations: at the edge, its rounding decides.
+            // The order of operations is Kubernetes' own, since rounding decides the edge cases.
             let least = share * endpoints as f64 * (1.0 / (1.0 + OVERLOAD));
             Need {
                 zone,
@@ -90,10 +95,10 @@ impl<'a> Capacity<'a> {
             }
         };
         let needs: Vec<_> = self.zones.iter().map(need).collect();
-        match needs.iter().map(|need| need.endpoints).sum::<usize>() <= endpoints {
-            true => Ok(needs),
-            false => Err(NoHints::Overloaded { endpoints, needs }),
+        if needs.iter().map(|need| need.endpoints).sum::<usize>() > endpoints {
+            return Err(NoHints::Overloaded { endpoints, needs });
         }
+        Ok(needs)
     }
 }
 

@@ -1,10 +1,11 @@
-//! The rules for every Service: whether its endpoints all depend on one thing.
+//! The rules for every Service: whether its endpoints all depend on one node, one zone or Spot.
 
-use super::Status::{Fail, Unknown};
-use super::finding::count;
+use super::finding::Status::{Fail, Unknown};
+use super::finding::{Finding, Rule};
 use super::scenario::{Endpoints, Placed, Scenario};
-use super::{Finding, Rule};
+use super::wording::count;
 
+/// Adds the findings for one address type of a Service to `out`.
 pub(super) fn check<'a>(
     scenario: &Scenario<'a>,
     endpoints: &Endpoints<'a>,
@@ -55,7 +56,7 @@ pub(super) fn check<'a>(
             format!("no zone on {number}, as on node {name}"),
         ),
         None if zoneless.is_empty() => {}
-        // Such as a managed API server, or a database outside the cluster.
+        // An endpoint with no node may be a managed API server, or a database outside the cluster.
         None => add(
             Rule::EndpointZones,
             Unknown,
@@ -64,7 +65,7 @@ pub(super) fn check<'a>(
     }
 }
 
-/// The value that all have.
+/// Returns the value, if all the values are present and equal.
 fn common<'a>(mut values: impl Iterator<Item = Option<&'a str>>) -> Option<&'a str> {
     let first = values.next()??;
     values.all(|value| value == Some(first)).then_some(first)

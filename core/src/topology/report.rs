@@ -1,20 +1,22 @@
-//! The answer to one question about a cluster.
+//! The result of checking one scenario, in the shape of `lastcall check -o json`.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::cluster::Node;
+use super::finding::{Finding, Rule, ServiceRef, Status};
 use super::scenario::Scenario;
-use super::{Finding, Rule, ServiceRef, Status};
 
+/// Everything that the rules found.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
     pub zones: Vec<ZoneRow>,
     /// The nodes that count as gone.
     pub lost: Vec<Lost>,
-    /// How many were checked. Absent if they could not be read.
+    /// How many Services were checked, or `None` if they could not be read.
     pub services: Option<usize>,
-    /// One for each rule about nodes, and one for each Service that a rule does not pass.
+    /// One finding for each rule about nodes, and one for each Service and rule that does not pass.
     pub findings: Vec<Finding>,
     pub hints: Vec<Hints>,
 }
@@ -26,17 +28,28 @@ pub struct ZoneRow {
     pub zone: Option<String>,
     pub control_plane: usize,
     pub workers: usize,
-    /// Of the workers.
+    /// How many of the workers are on Spot.
     pub spot: usize,
     pub worker_cpu_millis: u64,
-    /// Not counted in the other fields.
+    /// The zone's lost nodes, which the other fields leave out.
     pub lost: usize,
 }
 
+/// A node that counts as gone.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Lost {
     pub node: String,
-    pub why: &'static str,
+    pub why: LossReason,
+}
+
+/// Why a node counts as gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LossReason {
+    NotReady,
+    Draining,
+    /// The node works, and the question takes it away.
+    Removed,
 }
 
 /// Whether Kubernetes' rule gives an `Auto` Service hints.
@@ -46,11 +59,12 @@ pub struct Hints {
     pub service: ServiceRef,
     pub address_type: String,
     pub now: bool,
-    /// Once the lost nodes and their endpoints are gone.
+    /// Whether there are hints once the lost nodes and their endpoints are gone.
     pub after: bool,
 }
 
 impl Report {
+    /// Counts a rule's findings that have this status.
     pub fn count(&self, rule: Rule, status: Status) -> usize {
         let matching = |finding: &&Finding| finding.rule == rule && finding.status == status;
         self.findings.iter().filter(matching).count()
@@ -59,14 +73,23 @@ impl Report {
     /// The worst of a rule's findings.
     pub fn status(&self, rule: Rule) -> Status {
         let statuses = self.findings.iter().filter(|finding| finding.rule == rule);
-        (statuses.map(|finding| finding.status).max()).unwrap_or(Status::Pass)
+        statuses
+            .map(|finding| finding.status)
+            .max()
+            .unwrap_or(Status::Pass)
     }
 
+    /// The worst status of any finding.
     pub fn worst(&self) -> Status {
-        (self.findings.iter().map(|finding| finding.status).max()).unwrap_or(Status::Pass)
+        self.findings
+            .iter()
+            .map(|finding| finding.status)
+            .max()
+            .unwrap_or(Status::Pass)
     }
 }
 
+/// Makes one row for each zone, by name, with the nodes that have no zone last.
 pub(super) fn grid(scenario: &Scenario) -> Vec<ZoneRow> {
     let mut rows = BTreeMap::new();
     for (index, node) in scenario.nodes.iter().enumerate() {
@@ -89,13 +112,19 @@ pub(super) fn grid(scenario: &Scenario) -> Vec<ZoneRow> {
 }
 
 pub(super) fn lost(scenario: &Scenario) -> Vec<Lost> {
-    let lost = (scenario.nodes.iter().enumerate()).filter(|(index, _)| scenario.is_lost(*index));
-    let describe = |(_, node): (usize, &super::Node)| Lost {
+    let lost = scenario
+        .nodes
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| scenario.is_lost(*index));
+    let describe = |(_, node): (usize, &Node)| Lost {
         node: node.name.clone(),
-        why: match (node.ready, node.draining) {
-            (false, _) => "not-ready",
-            (_, true) => "draining",
-            _ => "removed",
+        why: if !node.ready {
+            LossReason::NotReady
+        } else if node.draining {
+            LossReason::Draining
+        } else {
+            LossReason::Removed
         },
     };
     lost.map(describe).collect()

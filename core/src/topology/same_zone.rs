@@ -2,18 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use super::Status::{Fail, Warn};
-use super::finding::some_of;
+use super::cluster::Node;
+use super::finding::Status::{Fail, Warn};
+use super::finding::{Finding, Load, Rule};
 use super::scenario::{Endpoints, Placed, Scenario, tally};
-use super::{Finding, Load, Node, Rule};
+use super::wording::some_of;
 
+/// Checks the `trafficDistribution` Services of one scenario.
 pub(super) struct SameZone<'a> {
     before: Traffic<'a>,
     after: Traffic<'a>,
 }
 
-/// Each zone's part of the requests, taken to follow its workers' CPU.
+/// Each zone's share of the requests, which is assumed to follow its workers' CPU.
 struct Traffic<'a>(BTreeMap<&'a str, f64>);
+
+/// A zone's endpoints, and the share of all requests that each of them takes.
+struct ZoneLoad {
+    endpoints: usize,
+    share: f64,
+}
 
 impl<'a> Traffic<'a> {
     fn of(nodes: impl Iterator<Item = &'a Node>) -> Self {
@@ -28,8 +36,8 @@ impl<'a> Traffic<'a> {
         Self(zones)
     }
 
-    /// By zone, its number of endpoints and the part of all requests that each takes.
-    fn load<'e>(&self, endpoints: &[Placed<'e>]) -> BTreeMap<&'e str, (usize, f64)> {
+    /// The load in each zone that has an endpoint.
+    fn load<'e>(&self, endpoints: &[Placed<'e>]) -> BTreeMap<&'e str, ZoneLoad> {
         let local = tally(endpoints.iter().filter_map(|endpoint| endpoint.zone));
         // kube-proxy ignores all hints if one endpoint has none.
         let hinted = endpoints.iter().all(|endpoint| endpoint.zone.is_some());
@@ -38,7 +46,13 @@ impl<'a> Traffic<'a> {
         let spread = (1.0 - local.keys().map(|zone| kept(zone)).sum::<f64>()).max(0.0);
         let each = |(zone, has): (&'e str, usize)| {
             let share = kept(zone) / has as f64 + spread / endpoints.len() as f64;
-            (zone, (has, share))
+            (
+                zone,
+                ZoneLoad {
+                    endpoints: has,
+                    share,
+                },
+            )
         };
         local.into_iter().map(each).collect()
     }
@@ -52,24 +66,26 @@ impl<'a> SameZone<'a> {
         }
     }
 
+    /// Returns the finding for one address type of a Service, unless it passes.
     pub fn check(&self, endpoints: &Endpoints) -> Option<Finding> {
         if endpoints.after.is_empty() {
             return None;
         }
         let before = self.before.load(&endpoints.before);
         let after = self.after.load(&endpoints.after);
-        let load = after.iter().map(|(zone, (endpoints, share))| Load {
+        let load = after.iter().map(|(zone, load)| Load {
             zone: zone.to_string(),
-            endpoints: *endpoints,
-            share: *share,
-            share_before: before.get(zone).map_or(0.0, |(_, share)| *share),
+            endpoints: load.endpoints,
+            share: load.share,
+            share_before: before.get(zone).map_or(0.0, |load| load.share),
         });
         let load: Vec<_> = load.collect();
         let lacks = |zone: &&str| !after.contains_key(zone);
         let emptied: Vec<_> = before.keys().copied().filter(lacks).collect();
         let empty = || self.after.0.keys().copied().find(lacks);
         let (status, message) = if !emptied.is_empty() {
-            let (zones, load) = (some_of(&emptied), describe(&load));
+            let zones = some_of(&emptied);
+            let load = describe(&load);
             (
                 Fail,
                 format!("zone {zones} would lose its last endpoint{load}"),
@@ -109,7 +125,7 @@ fn describe(load: &[Load]) -> String {
     }
 }
 
-/// A zone whose endpoints are all on one node.
+/// Finds a zone whose endpoints are all on one node. Returns the zone and the node.
 fn on_one_node<'a>(endpoints: &[Placed<'a>]) -> Option<(&'a str, &'a str)> {
     let mut only = BTreeMap::new();
     for endpoint in endpoints {

@@ -2,20 +2,22 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Family, Node};
+use super::cluster::{Family, Node};
 
 /// How a question treats a node.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Fate {
-    /// Lost if it is draining or NotReady.
+    /// The node is lost if it is draining or NotReady.
     AsIs,
+    /// The node is lost.
     Removed,
-    /// As before its drain began.
+    /// The node is as it was before its drain began, so its terminating endpoints count as ready.
     Spared,
-    /// As before its drain began, and then removed.
+    /// The node starts as it was before its drain began, and is then lost.
     Drained,
 }
 
+/// The cluster's nodes, each with its fate. A node is identified by its index in `nodes`.
 pub(super) struct Scenario<'a> {
     pub nodes: &'a [Node],
     fates: Vec<Fate>,
@@ -26,9 +28,9 @@ pub(super) struct Scenario<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Placed<'a> {
     pub node_name: Option<&'a str>,
-    /// Its node's position, if that Node exists.
+    /// The index of the endpoint's node, if that Node exists.
     pub node: Option<usize>,
-    /// The endpoint's own, which is what routing reads.
+    /// The endpoint's own zone field, which is what routing reads.
     pub zone: Option<&'a str>,
     pub hint: Option<&'a str>,
 }
@@ -36,7 +38,7 @@ pub(super) struct Placed<'a> {
 /// The ready endpoints of one address type.
 pub(super) struct Endpoints<'a> {
     pub before: Vec<Placed<'a>>,
-    /// Without those on lost nodes.
+    /// The same endpoints, less those on lost nodes.
     pub after: Vec<Placed<'a>>,
 }
 
@@ -45,7 +47,7 @@ impl<'a> Scenario<'a> {
         Self {
             nodes,
             fates: nodes.iter().map(fate).collect(),
-            by_name: (nodes.iter().map(|node| &*node.name)).zip(0..).collect(),
+            by_name: nodes.iter().map(|node| &*node.name).zip(0..).collect(),
         }
     }
 
@@ -58,6 +60,7 @@ impl<'a> Scenario<'a> {
         }
     }
 
+    /// The nodes that are not lost.
     pub fn live(&self) -> impl Iterator<Item = &'a Node> {
         let live = (0..self.nodes.len()).filter(|index| !self.is_lost(*index));
         live.map(|index| &self.nodes[index])
@@ -85,7 +88,7 @@ impl<'a> Scenario<'a> {
     }
 }
 
-/// How often each key occurs.
+/// Counts how often each key occurs.
 pub(super) fn tally<K: Ord>(keys: impl IntoIterator<Item = K>) -> BTreeMap<K, usize> {
     let mut counts = BTreeMap::new();
     for key in keys {

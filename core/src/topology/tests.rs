@@ -1,10 +1,12 @@
+//! Builds small clusters from short descriptions, for the tests of the rules.
+
 mod distribution;
 mod services;
 
 use super::*;
 
-/// From `NAME ZONE HOST` and any of `cp`, `etcd`, `spot`, `down`, `draining` and a number of cores.
-/// `-` is a missing label, and the host `stale` one that has moved.
+/// Makes a node from `NAME ZONE HOST` and any of `cp`, `etcd`, `spot`, `down`, `draining` and a
+/// number of cores. `-` is a missing label, and the host `stale` is that of a VM that has moved.
 fn node(spec: &str) -> Node {
     let words: Vec<_> = spec.split_whitespace().collect();
     let has = |flag| words[3..].contains(&flag);

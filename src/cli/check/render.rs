@@ -1,12 +1,13 @@
-//! A topology report as text or JSON.
+//! Prints a topology report as text or JSON.
 
 use lastcall_core::text::{printable, table};
-use lastcall_core::topology::{Report, Rule, Status, Without, ZoneRow, count, some_of};
+use lastcall_core::topology::{LossReason, Report, Rule, Status, Without, ZoneRow, count, some_of};
 use serde::Serialize;
 
-/// For each rule. The JSON has them all.
+/// The table shows this many findings for each rule. The JSON has them all.
 const MAX_ROWS: usize = 20;
 
+/// The whole report, with the question and a summary of each rule.
 pub fn json(report: &Report, without: &[Without]) -> serde_json::Result<String> {
     #[derive(Serialize)]
     struct Document<'a> {
@@ -34,6 +35,7 @@ pub fn json(report: &Report, without: &[Without]) -> serde_json::Result<String> 
     Ok(serde_json::to_string_pretty(&document)? + "\n")
 }
 
+/// The lost nodes, the table of zones, the findings and the totals.
 pub fn text(report: &Report, without: &[Without]) -> String {
     let total = |status| Rule::all().filter(|r| report.status(*r) == status).count();
     let totals = [Status::Fail, Status::Unknown, Status::Warn, Status::Pass]
@@ -56,13 +58,16 @@ fn losses(report: &Report, without: &[Without]) -> String {
     let mut lines = Vec::new();
     if !without.is_empty() {
         let asked: Vec<_> = without.iter().map(Without::to_string).collect();
-        let gone = match names("removed") {
+        let gone = match names(LossReason::Removed) {
             none if none.is_empty() => "no working node".into(),
             nodes => some_of(&nodes),
         };
         lines.push(format!("Without {}: {gone}", asked.join(", ")));
     }
-    for (why, title) in [("draining", "Draining"), ("not-ready", "Not Ready")] {
+    for (why, title) in [
+        (LossReason::Draining, "Draining"),
+        (LossReason::NotReady, "Not Ready"),
+    ] {
         let nodes = names(why);
         if !nodes.is_empty() {
             lines.push(format!("{title}, so counted as lost: {}", some_of(&nodes)));
@@ -76,9 +81,12 @@ fn losses(report: &Report, without: &[Without]) -> String {
 
 fn grid(zones: &[ZoneRow]) -> String {
     let cpu: f64 = zones.iter().map(|row| row.worker_cpu_millis as f64).sum();
-    let share = |shown: String, part: f64, whole: f64| match part > 0.0 {
-        true => format!("{shown} ({:.0}%)", 100.0 * part / whole),
-        false => shown,
+    let share = |shown: String, part: f64, whole: f64| {
+        if part > 0.0 {
+            format!("{shown} ({:.0}%)", 100.0 * part / whole)
+        } else {
+            shown
+        }
     };
     let header = [
         "ZONE",
@@ -108,12 +116,13 @@ fn findings(report: &Report) -> String {
     let mut rows = vec![row("STATUS", "RULE", "DETAIL".to_owned())];
     for findings in report.findings.chunk_by(|a, b| a.rule == b.rule) {
         let first = &findings[0];
-        // All the rules about Services then say the same.
+        // If the Services could not be read, every rule about them has the same message.
         if report.services.is_none() && Rule::SERVICES.contains(&first.rule) {
             rows.push(row(first.status.as_str(), "(Services)", first.to_string()));
             break;
         }
-        let (rule, shown) = (first.rule.as_str(), findings.iter().take(MAX_ROWS));
+        let rule = first.rule.as_str();
+        let shown = findings.iter().take(MAX_ROWS);
         rows.extend(shown.map(|f| row(f.status.as_str(), rule, f.to_string())));
         if let Some(next) = findings.get(MAX_ROWS) {
             let more = count(findings.len() - MAX_ROWS, "more Service");

@@ -1,3 +1,5 @@
+//! Tests of the rules about nodes.
+
 use super::*;
 use crate::topology::Rule::*;
 use crate::topology::Status::*;

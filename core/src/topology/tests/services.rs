@@ -1,3 +1,5 @@
+//! Tests of the rules about Services.
+
 use super::*;
 use crate::topology::Routing::{Anywhere, Auto, SameZone};
 use crate::topology::Rule::*;
