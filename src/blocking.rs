@@ -4,7 +4,8 @@ use std::time::Duration;
 
 const LIMIT: Duration = Duration::from_secs(5);
 
-/// Does `work` on another thread. `None` if it takes too long.
+/// Runs `work` on another thread. Returns `None` if it takes longer than `LIMIT`; the thread is
+/// then left to finish alone.
 pub async fn with_timeout<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {

@@ -1,4 +1,6 @@
-//! Whether a node is really protected. `host` and `cluster` gather facts, and `judge` weighs them.
+//! Checks whether a node is really protected, for `lastcall doctor` and the agent's self-check.
+//!
+//! `host` and `cluster` gather facts, and `judge` turns the facts into findings.
 
 pub mod cluster;
 mod facts;
@@ -6,6 +8,6 @@ mod finding;
 pub mod host;
 mod judge;
 
-pub use facts::*;
-pub use finding::{Finding, Kind, Severity};
-pub use judge::{is_fine, judge};
+pub use facts::{ClusterFacts, Facts, HostFacts, ImdsFacts};
+pub use finding::{DoctorFinding, FindingKind, Severity};
+pub use judge::{cluster_is_fine, judge};

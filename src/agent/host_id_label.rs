@@ -1,7 +1,8 @@
-//! Keeps the Node's host id truthful when Azure moves the VM, for `lastcall check`.
+//! Keeps the Node's host-id label true when Azure moves the VM. `lastcall check` reads the label.
 
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use lastcall_core::drain::{EventStatus, News};
 use lastcall_core::protocol::{HOST_ID, HOST_MOVED, Reason};
 use lastcall_core::selector::is_label_value;
@@ -9,18 +10,22 @@ use lastcall_core::text::segment;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use super::poller::InstanceFeed;
 use crate::cloud::azure::imds::Instance;
 use crate::kubernetes::{ApiError, Kube, nodes};
 
 const INSTANCE_TIMEOUT: Duration = Duration::from_secs(10);
-const ATTEMPTS: u32 = 6;
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(2))
+    .with_max_times(5);
 
+/// A handle on the task that writes the label. It sends the id of each event that moves the VM.
 pub struct Tracker(mpsc::Sender<String>);
 
 impl Tracker {
-    /// Without `kube` it does nothing.
+    /// Starts the task. If `kube` is `None`, the tracker does nothing.
     pub fn start(kube: Option<Kube>, node: String, instance: InstanceFeed) -> Self {
         let (sender, moves) = mpsc::channel(8);
         if let Some(kube) = kube {
@@ -29,8 +34,10 @@ impl Tracker {
         Self(sender)
     }
 
+    /// Wakes the task if the VM is moving to another host, or has moved.
     pub fn hear(&self, news: &News) {
-        // At the start as well as the end, since a redeploy does not leave this process running.
+        // A move counts when its event starts as well as when it ends, since this process does not
+        // survive a redeploy.
         let event_id = match news {
             News::Event(event, _)
                 if event.moves_the_vm() && event.status == EventStatus::Started =>
@@ -49,35 +56,30 @@ async fn follow(kube: Kube, node: String, feed: InstanceFeed, mut moves: mpsc::R
     let mut instance = feed.subscribe();
     let mut labelled = None;
     loop {
-        let moved = tokio::select! {
+        // After a move, the metadata is trusted only if it has been read again since.
+        let mut is_current = true;
+        let move_event = tokio::select! {
             Some(event_id) = moves.recv() => {
                 feed.refresh();
-                let fresh = tokio::time::timeout(INSTANCE_TIMEOUT, instance.changed()).await;
-                Some((event_id, fresh.is_ok()))
+                is_current = timeout(INSTANCE_TIMEOUT, instance.changed()).await.is_ok();
+                Some(event_id)
             }
             Ok(()) = instance.changed() => None,
             else => return,
         };
-        let current = moved.as_ref().is_none_or(|(_, fresh)| *fresh);
-        let host = (instance.borrow_and_update().as_ref())
+        let host = instance
+            .borrow_and_update()
+            .as_ref()
             .and_then(host_name)
-            .filter(|_| current);
-        if moved.is_none() && (host.is_none() || host == labelled) {
+            .filter(|_| is_current);
+        if move_event.is_none() && (host.is_none() || host == labelled) {
             continue;
         }
-        let event_id = moved.map(|(event_id, _)| event_id).unwrap_or_default();
-        for attempt in 1..=ATTEMPTS {
-            match record(&kube, &node, host.as_deref(), &event_id).await {
-                Ok(()) => labelled.clone_from(&host),
-                Err(error) if attempt == ATTEMPTS => {
-                    tracing::warn!("cannot record the host: {error}")
-                }
-                Err(_) => {
-                    tokio::time::sleep(Duration::from_secs(1 << attempt)).await;
-                    continue;
-                }
-            }
-            break;
+        let event_id = move_event.unwrap_or_default();
+        let write = || record(&kube, &node, host.as_deref(), &event_id);
+        match write.retry(BACKOFF).await {
+            Ok(()) => labelled = host,
+            Err(error) => tracing::warn!("cannot record the host: {error}"),
         }
     }
 }
@@ -88,6 +90,8 @@ fn host_name(instance: &Instance) -> Option<String> {
     (!name.is_empty() && is_label_value(name)).then(|| name.to_ascii_lowercase())
 }
 
+/// Labels the Node with `host`. If the new host is not known, an annotation records that the old
+/// label is stale.
 async fn record(
     kube: &Kube,
     name: &str,
@@ -107,8 +111,7 @@ async fn record(
         (None, None) => return Ok(()),
     };
     let path = format!("/api/v1/nodes/{}", segment(name));
-    (kube
-        .merge::<IgnoredAny>(&path, &json!({"metadata": metadata}))
-        .await)
-        .map(drop)
+    let patch = json!({"metadata": metadata});
+    kube.merge::<IgnoredAny>(&path, &patch).await?;
+    Ok(())
 }

@@ -118,10 +118,7 @@ async fn follow(path: PathBuf, wake: Arc<Notify>, inbox: Inbox) {
         let forced = tokio::time::timeout(EVERY, wake.notified()).await.is_ok();
         let (path, known) = (path.clone(), seen.filter(|_| !forced));
         let check = move || {
-            let stamp_now = || {
-                let file = rustix::fs::stat(&path).ok();
-                file.map(|f| (f.st_ino, f.st_size, f.st_ctime, f.st_ctime_nsec))
-            };
+            let stamp_now = || crate::os::linux::file_stamp::FileStamp::of(&path);
             let stamp = Some(stamp_now()).filter(|stamp| known != Some(*stamp))?;
             let loaded = crate::files::load_config(Some(&path));
             std::thread::sleep(SETTLE);

@@ -10,7 +10,7 @@ use tokio::sync::watch::Receiver;
 use super::metrics::Metrics;
 use super::{Health, Options, Shared, State};
 use crate::observe::http::{Reply, Routes};
-use crate::os::linux::logind::Status;
+use crate::os::linux::logind::LockStatus;
 
 /// Several heartbeats, so that a busy machine is not taken for a stuck loop.
 const STUCK_AFTER: Duration = Duration::from_secs(15);
@@ -18,7 +18,7 @@ const STUCK_AFTER: Duration = Duration::from_secs(15);
 pub fn new(
     options: &Options,
     state: Shared,
-    logind: Receiver<Status>,
+    logind: Receiver<LockStatus>,
     metrics: Metrics,
     registry: Registry,
 ) -> Routes {
@@ -52,7 +52,7 @@ pub fn new(
 /// Each dependency that has been tried, with its fault if it has one.
 fn dependencies<'a>(
     health: &'a Health,
-    logind: &'a Status,
+    logind: &'a LockStatus,
 ) -> Vec<(&'static str, Option<&'a str>)> {
     let parts = [
         ("imds", &health.imds),
@@ -66,7 +66,7 @@ fn dependencies<'a>(
     let tried = parts
         .into_iter()
         .filter_map(|(name, part)| Some((name, part.as_ref()?.as_ref().err().map(String::as_str))));
-    let logind = logind.tried.then_some(("logind", logind.fault.as_deref()));
+    let logind = logind.tried.then_some(("logind", logind.error.as_deref()));
     tried.chain(logind).collect()
 }
 
@@ -80,7 +80,7 @@ fn seconds_left(state: &State) -> Option<f64> {
     )
 }
 
-fn status(node: &str, state: &State, logind: &Status) -> Value {
+fn status(node: &str, state: &State, logind: &LockStatus) -> Value {
     let machine = &state.machine;
     let faults = dependencies(&state.health, logind).into_iter();
     let faults: serde_json::Map<_, _> = faults
@@ -108,7 +108,7 @@ fn status(node: &str, state: &State, logind: &Status) -> Value {
     })
 }
 
-fn update_gauges(metrics: &Metrics, state: &State, logind: &Status) {
+fn update_gauges(metrics: &Metrics, state: &State, logind: &LockStatus) {
     for (name, fault) in dependencies(&state.health, logind) {
         let gauge = metrics.up.get_or_create(&[("dependency", name)]);
         gauge.set(fault.is_none().into());

@@ -1,43 +1,53 @@
-//! What `lastcall doctor` would find, from inside the running agent. Also applies `shutdownDelay`.
+//! Runs the checks of `lastcall doctor` inside the agent, and reports the findings as a gauge and
+//! in the log.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use lastcall_core::config::Settings;
-use lastcall_core::text::span;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use strum::VariantArray;
 use tokio::sync::watch::{self, Receiver, Sender};
 use tokio::time::{Instant, sleep, sleep_until};
-use zbus::Connection;
 
 use super::Health;
-use crate::doctor::{self, Azure, Cluster, Facts, Finding, Host, Kind, Severity};
+use crate::doctor::{
+    self, ClusterFacts, DoctorFinding, Facts, FindingKind, HostFacts, ImdsFacts, Severity,
+};
 use crate::kubernetes::Kube;
-use crate::os::linux::inhibit_delay::{self, Assignment};
+use crate::os::linux::inhibit_delay::ShutdownDelay;
 use crate::os::linux::logind::Logind;
 
 const HOST_EVERY: Duration = Duration::from_secs(30);
-/// IMDS drops a poll now and then. That is no finding until it lasts.
-const IMDS_PATIENCE: Duration = Duration::from_secs(3);
-/// Times the number of Nodes, so that the API server's load does not grow with the cluster.
+/// IMDS drops a poll now and then, so an error is a finding only once it has lasted this long.
+const IMDS_TOLERANCE: Duration = Duration::from_secs(3);
+/// The interval between checks of the cluster is this times the number of Nodes, so that the API
+/// server's load does not grow with the cluster.
 const CLUSTER_EVERY_PER_NODE: Duration = Duration::from_secs(30);
 const CLUSTER_AT_MOST_EVERY: Duration = Duration::from_mins(5);
-/// A kubelet's identity cannot count the Nodes.
+/// The number of Nodes to assume when they cannot be counted, as with a kubelet's identity.
 const ASSUMED_NODES: u64 = 500;
 const FIRST_RECHECK: Duration = Duration::from_secs(5);
 
 type Gauges = Family<[(&'static str, &'static str); 1], Gauge>;
-/// The host, and the settings that it was looked at with.
-type Look = (Host, Arc<Settings>);
 
+/// One check of the host, and the settings that it was made with.
+#[derive(Clone)]
+struct HostCheck {
+    facts: HostFacts,
+    settings: Arc<Settings>,
+}
+
+/// What the self-check needs from the agent.
 pub struct SelfCheck {
     pub node: String,
-    /// Absent on a plain VM.
+    /// A plain VM has no API server.
     pub kube: Option<Kube>,
-    /// Without it, an idle agent that has found nothing wrong asks the API server nothing.
+    /// Whether to keep checking the cluster while all is well. If not, an idle agent sends the API
+    /// server no requests but its watches.
     pub recheck_cluster: bool,
     pub host_root: PathBuf,
     pub state_directory: PathBuf,
@@ -46,20 +56,16 @@ pub struct SelfCheck {
     pub logind: Logind,
 }
 
-/// The last try at `shutdownDelay`. It is not repeated until something has changed, since each
-/// try signals logind.
-#[derive(Default)]
-struct Raised {
-    left: Option<(Duration, Duration, Vec<Assignment>)>,
-    failure: Option<String>,
-}
-
 impl SelfCheck {
+    /// Registers the gauge `doctor_findings`, and starts the checks in the background.
     pub fn start(self, registry: &mut Registry) {
         let gauges = Gauges::default();
         let help = "1 while `lastcall doctor` would report this finding";
         registry.register("doctor_findings", help, gauges.clone());
-        let nothing_yet = self.kube.as_ref().map(|_| Cluster::Seen(Box::default()));
+        let nothing_yet = self
+            .kube
+            .as_ref()
+            .map(|_| ClusterFacts::Reached(Box::default()));
         let (cluster, seen_cluster) = watch::channel(nothing_yet);
         let (host, seen_host) = watch::channel(None);
         tokio::spawn(async move {
@@ -71,23 +77,27 @@ impl SelfCheck {
         });
     }
 
-    async fn follow_host(&self, seen: &Sender<Option<Look>>) {
-        let (mut settings, mut status) = (self.settings.clone(), self.logind.status());
+    async fn follow_host(&self, seen: &Sender<Option<HostCheck>>) {
+        let mut settings = self.settings.clone();
+        let mut status = self.logind.status();
         let state = self.kube.is_none().then_some(&*self.state_directory);
-        let mut raised = Raised::default();
+        let mut shutdown_delay = ShutdownDelay::default();
         let _ = status.wait_for(|status| status.tried).await;
         loop {
             let now = settings.borrow_and_update().clone();
-            let fault = status.borrow_and_update().fault.clone();
+            let bus_error = status.borrow_and_update().error.clone();
             let bus = self.logind.bus().borrow().clone();
-            match (&bus, now.shutdown_delay) {
-                (Some(bus), Some(wanted)) => self.raise(bus, wanted, &mut raised).await,
-                _ => raised = Raised::default(),
-            }
-            let bus = bus.as_ref().ok_or(fault.unwrap_or_default());
-            let mut host = doctor::host::gather(bus, &self.host_root, state, &now).await;
-            host.raise_failure = raised.failure.clone();
-            seen.send_replace(Some((host, now)));
+            // The limit is raised first, so that the check judges the result.
+            shutdown_delay
+                .apply(&self.logind, &self.host_root, now.shutdown_delay)
+                .await;
+            let bus = bus.as_ref().ok_or(bus_error.unwrap_or_default());
+            let mut facts = doctor::host::gather(bus, &self.host_root, state, &now).await;
+            facts.raise_error = shutdown_delay.error().map(str::to_owned);
+            seen.send_replace(Some(HostCheck {
+                facts,
+                settings: now,
+            }));
             tokio::select! {
                 () = sleep(HOST_EVERY) => {}
                 Ok(()) = settings.changed() => {}
@@ -96,42 +106,26 @@ impl SelfCheck {
         }
     }
 
-    async fn raise(&self, bus: &Connection, wanted: Duration, raised: &mut Raised) {
-        let root = &self.host_root;
-        let Ok(before) = inhibit_delay::limit(bus).await else {
-            return;
-        };
-        if raised.left == Some((wanted, before, inhibit_delay::assignments(root).await)) {
-            return;
-        }
-        raised.failure = inhibit_delay::raise(bus, root, wanted).await.err();
-        let after = inhibit_delay::limit(bus).await.unwrap_or(before);
-        if after != before {
-            tracing::info!("logind's limit is now {}", span(after));
-        }
-        self.logind.note_limit(after);
-        raised.left = Some((wanted, after, inhibit_delay::assignments(root).await));
-    }
-
-    async fn follow_cluster(&self, seen: &Sender<Option<Cluster>>) {
+    async fn follow_cluster(&self, seen: &Sender<Option<ClusterFacts>>) {
         let Some(kube) = &self.kube else {
             return;
         };
         let namespace = std::env::var("POD_NAMESPACE").unwrap_or_else(|_| "lastcall".into());
-        let (mut settings, mut health) = (self.settings.clone(), self.health.clone());
-        // By then the Node's labels have chosen the settings.
+        let mut settings = self.settings.clone();
+        let mut health = self.health.clone();
+        // The Node's labels choose the settings, so wait until the Node has been read.
         let _ = health.wait_for(|health| health.node.is_some()).await;
         let mut failures = 0;
         loop {
             let now = settings.borrow_and_update().clone();
             let cluster = doctor::cluster::gather(kube, &self.node, &namespace, &now).await;
-            let fine = doctor::is_fine(&cluster, &now);
+            let fine = doctor::cluster_is_fine(&cluster, &now);
             seen.send_replace(Some(cluster));
 
             failures = if fine { 0 } else { failures + 1 };
             let nodes = doctor::cluster::size(kube);
             let pause = until_recheck(failures, self.recheck_cluster, nodes).await;
-            // Agents that started together drift apart.
+            // Jitter spreads out the agents that started together.
             let jitter = 0.75 + fastrand::f64() / 2.0;
             tokio::select! {
                 () = sleep(pause.unwrap_or_default().mul_f64(jitter)), if pause.is_some() => {}
@@ -143,38 +137,42 @@ impl SelfCheck {
 
     async fn report(
         &self,
-        mut host: Receiver<Option<Look>>,
-        mut cluster: Receiver<Option<Cluster>>,
+        mut host: Receiver<Option<HostCheck>>,
+        mut cluster: Receiver<Option<ClusterFacts>>,
         gauges: &Gauges,
     ) {
         let mut health = self.health.clone();
-        let (mut standing, mut imds_counts_from) = (Vec::new(), None);
+        let mut reported = Vec::new();
+        let mut imds_counts_from = None;
         loop {
-            let mut azure = azure(&health.borrow_and_update());
-            imds_counts_from = (azure.failure.as_ref())
-                .map(|_| imds_counts_from.unwrap_or(Instant::now() + IMDS_PATIENCE));
+            let mut imds = imds_facts(&health.borrow_and_update());
+            if imds.events_error.is_some() {
+                imds_counts_from.get_or_insert(Instant::now() + IMDS_TOLERANCE);
+            } else {
+                imds_counts_from = None;
+            }
             let waiting = imds_counts_from.filter(|from| *from > Instant::now());
-            azure.failure.take_if(|_| waiting.is_some());
+            if waiting.is_some() {
+                imds.events_error = None;
+            }
 
-            let seen = (
-                host.borrow_and_update().clone(),
-                cluster.borrow_and_update().clone(),
-            );
-            if let (Some((host, settings)), cluster) = seen {
+            let host_check = host.borrow_and_update().clone();
+            let cluster_facts = cluster.borrow_and_update().clone();
+            if let Some(HostCheck { facts, settings }) = host_check {
                 let facts = Facts {
-                    azure,
-                    host,
-                    cluster,
+                    imds,
+                    host: facts,
+                    cluster: cluster_facts,
                 };
                 let findings = doctor::judge(&facts, &settings);
-                for kind in Kind::ALL {
-                    let stands = findings.iter().any(|finding| finding.kind == *kind);
+                for kind in FindingKind::VARIANTS {
+                    let present = findings.iter().any(|finding| finding.kind == *kind);
                     gauges
                         .get_or_create(&[("finding", kind.name())])
-                        .set(stands.into());
+                        .set(present.into());
                 }
-                log_changes(&standing, &findings);
-                standing = findings;
+                log_changes(&reported, &findings);
+                reported = findings;
             }
             tokio::select! {
                 Ok(()) = host.changed() => {}
@@ -187,7 +185,9 @@ impl SelfCheck {
     }
 }
 
-/// After this many checks in a row have found a problem. `nodes` costs a request.
+/// The pause before the next check of the cluster, or `None` for no further check. `failures`
+/// counts the checks in a row that found a problem. `nodes` costs a request, so it is awaited only
+/// if needed.
 async fn until_recheck(
     failures: u32,
     always: bool,
@@ -204,10 +204,10 @@ async fn until_recheck(
     })
 }
 
-fn azure(health: &Health) -> Azure {
-    Azure {
-        failure: health.imds.clone().and_then(Result::err),
-        name: match (&health.instance, &health.vm_name) {
+fn imds_facts(health: &Health) -> ImdsFacts {
+    ImdsFacts {
+        events_error: health.imds.clone().and_then(Result::err),
+        vm_name: match (&health.instance, &health.vm_name) {
             (_, Some(name)) => Some(Ok(name.clone())),
             (Some(Err(why)), None) => Some(Err(why.clone())),
             _ => None,
@@ -216,13 +216,20 @@ fn azure(health: &Health) -> Azure {
     }
 }
 
-fn log_changes(before: &[Finding], now: &[Finding]) {
-    // These come one for each name. The others' wording may change from one look to the next.
-    let each = [Kind::UnitMissing, Kind::CommandUnrunnable, Kind::TagIgnored];
-    let is_in = |list: &[Finding], a: &Finding| {
-        (list.iter()).any(|b| a.kind == b.kind && (!each.contains(&a.kind) || a == b))
+/// Logs each finding once when it appears, and once when it clears.
+fn log_changes(before: &[DoctorFinding], now: &[DoctorFinding]) {
+    // These kinds have one finding for each name, so their text tells them apart. The text of any
+    // other kind may change between checks while it is still the same finding.
+    let per_name = [
+        FindingKind::UnitMissing,
+        FindingKind::CommandUnrunnable,
+        FindingKind::TagIgnored,
+    ];
+    let is_in = |list: &[DoctorFinding], a: &DoctorFinding| {
+        list.iter()
+            .any(|b| a.kind == b.kind && (!per_name.contains(&a.kind) || a == b))
     };
-    for Finding { kind, detail, fix } in now.iter().filter(|new| !is_in(before, new)) {
+    for DoctorFinding { kind, detail, fix } in now.iter().filter(|new| !is_in(before, new)) {
         match kind.severity() {
             Severity::Problem => tracing::warn!(finding = kind.name(), fix, "{detail}"),
             Severity::Note => tracing::info!(finding = kind.name(), fix, "{detail}"),

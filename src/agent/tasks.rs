@@ -10,6 +10,7 @@ use tokio::sync::{RwLock, watch};
 use tokio::time::Instant;
 
 use super::inbox::{Inbox, Message};
+use crate::os::linux::bus::Bus;
 use crate::os::linux::process::{self, Stragglers};
 use crate::os::linux::units::Units;
 
@@ -37,7 +38,7 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(bus: watch::Receiver<Option<zbus::Connection>>, inbox: Inbox) -> Self {
+    pub fn new(bus: watch::Receiver<Option<Bus>>, inbox: Inbox) -> Self {
         Self {
             units: Units(bus),
             inbox,

@@ -61,7 +61,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
-    let _log = logging::init(args.log_format);
+    let _log = logging::init(args.log_format, crate::os::linux::journal::reads_stderr());
     let for_real = !args.dry_run && args.simulate_preemption.is_none();
     // On a laptop the host name is no Node's, and a guess is not what anyone means to drain.
     let node = named_node(args.node)

@@ -19,6 +19,7 @@ pub struct ManArgs {
     directory: PathBuf,
 }
 
+/// Prints the completion script.
 pub fn completions(args: CompletionsArgs) -> anyhow::Result<Verdict> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "lastcall", &mut script);
@@ -26,6 +27,7 @@ pub fn completions(args: CompletionsArgs) -> anyhow::Result<Verdict> {
     Ok(Verdict::Fine)
 }
 
+/// Writes the man pages, and creates their directory if need be.
 pub fn man(args: ManArgs) -> anyhow::Result<Verdict> {
     let directory = &args.directory;
     std::fs::create_dir_all(directory)

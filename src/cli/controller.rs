@@ -39,7 +39,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
-    let _logs = logging::init(args.log_format);
+    let _logs = logging::init(args.log_format, crate::os::linux::journal::reads_stderr());
     let config = crate::files::load_config(args.config.as_deref())?;
     let kube = args.cluster.connect().await?;
     let made_up = || format!("controller-{:08x}", fastrand::u32(..));

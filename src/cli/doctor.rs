@@ -10,9 +10,9 @@ use serde_json::json;
 use super::agent::{host_name, named_node};
 use super::{ClusterArgs, HostArgs, Output, Verdict, print};
 use crate::cloud::azure::imds::{self, Imds, ImdsError};
-use crate::doctor::{self, Azure, Cluster, Facts, Finding, Severity};
+use crate::doctor::{self, ClusterFacts, DoctorFinding, Facts, ImdsFacts, Severity};
 use crate::kubernetes::nodes;
-use crate::os::linux::logind;
+use crate::os::linux::bus;
 
 const IMDS_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -46,18 +46,20 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let config = crate::files::load_config(args.config.as_deref())?;
     let imds = Imds::new(&args.imds_url)?;
-    let kube = match args.standalone {
-        true => None,
-        false => Some((args.cluster.connect().await).context("on a plain VM, pass --standalone")?),
+    let kube = if args.standalone {
+        None
+    } else {
+        let connected = args.cluster.connect().await;
+        Some(connected.context("on a plain VM, pass --standalone")?)
     };
     let name = named_node(args.node.clone()).unwrap_or_else(host_name);
 
     let labels = async { Some(nodes::get(kube.as_ref()?, &name).await.ok()?.labels) };
     let (events, instance, labels, bus) = tokio::join!(
-        patiently(async || imds.events(IMDS_TIMEOUT).await),
-        patiently(async || imds.instance().await),
+        retry_once(async || imds.events(IMDS_TIMEOUT).await),
+        retry_once(async || imds.instance().await),
         labels,
-        logind::connect(),
+        bus::connect(),
     );
     let tags = instance.as_ref().map_or(&[][..], |instance| &instance.tags);
     let resolved = config.resolve(&labels.unwrap_or_default(), tags);
@@ -71,13 +73,12 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             Some(doctor::cluster::gather(kube.as_ref()?, &name, &args.namespace, settings).await)
         },
     );
-    let azure = Azure {
-        failure: events.err(),
-        name: Some(instance.map(|instance| instance.name)),
-        ignored_tags: resolved.problems,
-    };
     let facts = Facts {
-        azure,
+        imds: ImdsFacts {
+            events_error: events.err(),
+            vm_name: Some(instance.map(|instance| instance.name)),
+            ignored_tags: resolved.problems,
+        },
         host,
         cluster,
     };
@@ -93,27 +94,29 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     })
 }
 
-/// The VM's five requests a second are shared with the agent, so one refusal proves nothing.
-async fn patiently<T>(ask: impl AsyncFn() -> Result<T, ImdsError>) -> Result<T, String> {
-    let mut answer = ask().await;
+/// Repeats a request that IMDS throttled or failed. The agent shares the five requests a second
+/// that a VM gets, so one refusal proves nothing.
+async fn retry_once<T>(request: impl AsyncFn() -> Result<T, ImdsError>) -> Result<T, String> {
+    let mut answer = request().await;
     if matches!(answer, Err(ImdsError::Status(410 | 429 | 500.., _))) {
         tokio::time::sleep(Duration::from_millis(1200)).await;
-        answer = ask().await;
+        answer = request().await;
     }
     answer.map_err(|error| error.to_string())
 }
 
-fn problems(findings: &[Finding]) -> usize {
+fn problems(findings: &[DoctorFinding]) -> usize {
     let severities = findings.iter().map(|finding| finding.kind.severity());
     severities.filter(|s| *s == Severity::Problem).count()
 }
 
+/// The names and values at the top of the report, which show what was seen.
 fn summary(facts: &Facts) -> Vec<(&'static str, String)> {
     let unknown = || "unknown".to_owned();
-    let (azure, host) = (&facts.azure, &facts.host);
+    let Facts { imds, host, .. } = facts;
     let logind = host.logind.as_ref().ok();
     let limit = logind.map(|logind| {
-        let source = match &host.winner {
+        let source = match &host.limit_file {
             Some(winner) if winner.limit == logind.limit => {
                 format!("set by {}", winner.file.display())
             }
@@ -126,20 +129,21 @@ fn summary(facts: &Facts) -> Vec<(&'static str, String)> {
         };
         format!("{}, {source}", span(logind.limit))
     });
-    let holders = logind.map(|logind| match logind.lock_holders.is_empty() {
-        true => "none".into(),
-        false => logind.lock_holders.join(", "),
+    let holders = logind.map(|logind| {
+        if logind.lock_holders.is_empty() {
+            "none".into()
+        } else {
+            logind.lock_holders.join(", ")
+        }
     });
-    let events = azure.failure.as_ref().map_or("readable", |_| "unreadable");
+    let vm = imds.vm_name.clone().and_then(Result::ok);
+    let events = if imds.events_error.is_some() {
+        "unreadable"
+    } else {
+        "readable"
+    };
     let mut rows = vec![
-        (
-            "vm",
-            azure
-                .name
-                .clone()
-                .and_then(Result::ok)
-                .unwrap_or_else(unknown),
-        ),
+        ("vm", vm.unwrap_or_else(unknown)),
         ("events", events.into()),
         (
             "systemd",
@@ -148,10 +152,10 @@ fn summary(facts: &Facts) -> Vec<(&'static str, String)> {
         ("locks", holders.unwrap_or_else(unknown)),
         ("limit", limit.unwrap_or_else(unknown)),
     ];
-    if let Some(Cluster::Seen(seen)) = &facts.cluster {
-        let node = seen.node.as_ref().map(|node| node.name.clone());
+    if let Some(ClusterFacts::Reached(api)) = &facts.cluster {
+        let node = api.node.as_ref().map(|node| node.name.clone());
         rows.push(("node", node.unwrap_or_else(unknown)));
-        let controller = match &seen.controller {
+        let controller = match &api.controller {
             Some(Ok(leader)) => leader,
             Some(Err(_)) => "none",
             None => "not checked, since its Lease cannot be read from here",
@@ -161,15 +165,19 @@ fn summary(facts: &Facts) -> Vec<(&'static str, String)> {
     rows
 }
 
-fn text(facts: &Facts, findings: &[Finding]) -> String {
+fn text(facts: &Facts, findings: &[DoctorFinding]) -> String {
     let rows = summary(facts).into_iter();
     let mut out = table(&Vec::from_iter(
         rows.map(|(key, value)| vec![key.into(), value]),
     ));
-    for Finding { kind, detail, fix } in findings {
-        let (severity, name) = (kind.severity().as_str(), kind.name());
-        let (detail, fix) = (printable(detail), printable(fix));
-        out += &format!("\n{severity}: {name}\n  {detail}\n  fix: {fix}\n");
+    for DoctorFinding { kind, detail, fix } in findings {
+        out += &format!(
+            "\n{}: {}\n  {}\n  fix: {}\n",
+            kind.severity(),
+            kind.name(),
+            printable(detail),
+            printable(fix)
+        );
     }
     out + &match problems(findings) {
         0 => "\nNo problem found.\n".into(),
@@ -178,8 +186,8 @@ fn text(facts: &Facts, findings: &[Finding]) -> String {
     }
 }
 
-fn as_json(facts: &Facts, findings: &[Finding]) -> serde_json::Value {
-    let findings = findings.iter().map(|Finding { kind, detail, fix }| {
+fn as_json(facts: &Facts, findings: &[DoctorFinding]) -> serde_json::Value {
+    let findings = findings.iter().map(|DoctorFinding { kind, detail, fix }| {
         json!({"finding": kind.name(), "severity": kind.severity(), "detail": detail, "fix": fix})
     });
     let seen = std::collections::BTreeMap::from_iter(summary(facts));

@@ -1,4 +1,4 @@
-//! Gathers facts from the API server. It changes nothing there.
+//! Gathers facts from the API server, and changes nothing there.
 
 use std::time::Duration;
 
@@ -10,10 +10,10 @@ use lastcall_core::text::segment;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Cluster, Seen};
+use super::facts::{ApiFacts, ClusterFacts};
 use crate::kubernetes::{Kube, nodes};
 
-/// Verb, resource and subresource. What a drain can do without is not here.
+/// The verb, resource and subresource of each request that a drain cannot do without.
 const NEEDED: [(&str, &str, &str); 12] = [
     ("get", "nodes", ""),
     ("list", "nodes", ""),
@@ -28,20 +28,24 @@ const NEEDED: [(&str, &str, &str); 12] = [
     ("watch", "services", ""),
     ("create", "events", ""),
 ];
-/// A leader renews its Lease well within this.
-const SECOND_LOOK: Duration = Duration::from_secs(4);
+/// A leader renews its Lease well within this time.
+const RENEWAL_WAIT: Duration = Duration::from_secs(4);
 
-/// `namespace` is the controller's.
-pub async fn gather(kube: &Kube, name: &str, namespace: &str, settings: &Settings) -> Cluster {
+/// Checks the Node called `name`, this identity's rights, and the controller in `namespace`.
+pub async fn gather(kube: &Kube, name: &str, namespace: &str, settings: &Settings) -> ClusterFacts {
     let node = match nodes::get(kube, name).await {
         Ok(node) => Some(node),
-        Err(error) if error.is(404) => return Cluster::NoSuchNode(name.into()),
+        Err(error) if error.is(404) => return ClusterFacts::NoSuchNode { name: name.into() },
         Err(error) if error.is(403) => None,
-        Err(error) => return Cluster::Unreachable(error.to_string()),
+        Err(error) => {
+            return ClusterFacts::Unreachable {
+                why: error.to_string(),
+            };
+        }
     };
     let (denied, controller, kured) = tokio::join!(
         denied(kube, name),
-        controller(kube, namespace),
+        leader(kube, namespace),
         has_kured(kube, name)
     );
     let mark_refusal = match &node {
@@ -50,7 +54,7 @@ pub async fn gather(kube: &Kube, name: &str, namespace: &str, settings: &Setting
         }
         _ => None,
     };
-    Cluster::Seen(Box::new(Seen {
+    ClusterFacts::Reached(Box::new(ApiFacts {
         node,
         denied,
         mark_refusal,
@@ -59,15 +63,16 @@ pub async fn gather(kube: &Kube, name: &str, namespace: &str, settings: &Setting
     }))
 }
 
-/// How many Nodes the cluster has, for the price of one.
+/// Counts the Nodes of the cluster, by listing one and reading how many remain.
 pub async fn size(kube: &Kube) -> Option<u64> {
     let page: Value = kube.get("/api/v1/nodes?limit=1").await.ok()?;
     let rest = page["metadata"]["remainingItemCount"].as_u64();
     Some(rest.unwrap_or(0).saturating_add(1))
 }
 
+/// Lists the needed requests that RBAC denies. A review that fails counts as allowed.
 async fn denied(kube: &Kube, node: &str) -> Vec<String> {
-    let ask = async |(verb, resource, subresource): (&str, &str, &str)| {
+    let denial = async |(verb, resource, subresource): (&str, &str, &str)| {
         let mut what = json!({"verb": verb, "resource": resource, "subresource": subresource});
         // A kubelet's identity is allowed only what names its node.
         match (resource, verb) {
@@ -83,11 +88,12 @@ async fn denied(kube: &Kube, node: &str) -> Vec<String> {
         let action = format!("{verb} {resource}/{subresource}");
         (reply["status"]["allowed"] == false).then(|| action.trim_end_matches('/').to_owned())
     };
-    let answers = join_all(NEEDED.map(ask)).await;
+    let answers = join_all(NEEDED.map(denial)).await;
     answers.into_iter().flatten().collect()
 }
 
-/// Admission has its say only on a write, so the real mark is sent as a dry run.
+/// Sends the patch that marks the Node as a dry run, since admission judges only writes. Returns
+/// the refusal, if there is one.
 async fn try_mark(kube: &Kube, node: &Node, settings: &Settings) -> Option<String> {
     let notice = Notice::new(
         "doctor".into(),
@@ -106,7 +112,8 @@ async fn try_mark(kube: &Kube, node: &Node, settings: &Settings) -> Option<Strin
     matches!(error.status, Some(400 | 403 | 422)).then_some(error.message)
 }
 
-async fn controller(kube: &Kube, namespace: &str) -> Option<Result<String, String>> {
+/// Finds the controller's leader, or why there is none. Returns `None` if the Lease cannot be read.
+async fn leader(kube: &Kube, namespace: &str) -> Option<Result<String, String>> {
     let path = format!(
         "/apis/coordination.k8s.io/v1/namespaces/{}/leases/lastcall-controller",
         segment(namespace)
@@ -121,7 +128,9 @@ async fn controller(kube: &Kube, namespace: &str) -> Option<Result<String, Strin
     };
 
     let first = read().await?;
-    let renewed = (first["renewTime"].as_str()).and_then(|time| time.parse::<Timestamp>().ok());
+    let renewed = first["renewTime"]
+        .as_str()
+        .and_then(|time| time.parse::<Timestamp>().ok());
     let age = renewed.map(|time| Timestamp::now().duration_since(time).abs());
     if let Some(holder) = holder(&first)
         && age.is_some_and(|age| age < SignedDuration::from_secs(10))
@@ -133,8 +142,9 @@ async fn controller(kube: &Kube, namespace: &str) -> Option<Result<String, Strin
             "the namespace {namespace} has no Lease lastcall-controller"
         )));
     }
-    // A clock may be wrong, or a handover under way. A renewal is proof either way.
-    tokio::time::sleep(SECOND_LOOK).await;
+    // The Lease looks stale, but a clock may be wrong or a handover under way. A renewal proves
+    // that there is a leader in either case.
+    tokio::time::sleep(RENEWAL_WAIT).await;
     let second = read().await?;
     let leader = holder(&second).filter(|_| second["renewTime"] != first["renewTime"]);
     Some(leader.ok_or_else(|| format!("nobody renews the Lease {namespace}/lastcall-controller")))
@@ -142,11 +152,12 @@ async fn controller(kube: &Kube, namespace: &str) -> Option<Result<String, Strin
 
 async fn has_kured(kube: &Kube, node: &str) -> bool {
     let fields = segment(&format!("spec.nodeName={node}"));
-    // Its chart uses the first label, and its plain manifest the second.
+    // kured's chart uses the first label, and its plain manifest the second.
     for labels in ["app.kubernetes.io/name=kured", "name=kured"].map(segment) {
         let path =
             format!("/api/v1/pods?resourceVersion=0&fieldSelector={fields}&labelSelector={labels}");
-        if (kube.get::<Value>(&path).await).is_ok_and(|list| list["items"][0].is_object()) {
+        let pods = kube.get::<Value>(&path).await;
+        if pods.is_ok_and(|list| list["items"][0].is_object()) {
             return true;
         }
     }

@@ -1,67 +1,72 @@
-//! What was seen. `None` is something that could not be learnt, and is never held against the node.
-
-use std::time::Duration;
+//! What the doctor saw. `None` stands for a fact that could not be learnt, and is never a finding.
 
 use lastcall_core::protocol::Node;
 
 use crate::os::linux::inhibit_delay::Assignment;
+use crate::os::linux::logind::LogindState;
 
+/// Everything that the findings are judged from.
 #[derive(Clone, Debug)]
 pub struct Facts {
-    pub azure: Azure,
-    pub host: Host,
-    /// Absent when standalone.
-    pub cluster: Option<Cluster>,
+    pub imds: ImdsFacts,
+    pub host: HostFacts,
+    /// A standalone agent has no cluster.
+    pub cluster: Option<ClusterFacts>,
 }
 
+/// What Azure's Instance Metadata Service answered.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Azure {
+pub struct ImdsFacts {
     /// Why Scheduled Events cannot be read.
-    pub failure: Option<String>,
+    pub events_error: Option<String>,
     /// The VM's name in instance metadata, or why that cannot be read.
-    pub name: Option<Result<String, String>>,
+    pub vm_name: Option<Result<String, String>>,
+    /// One message for each `lastcall.*` tag that is invalid.
     pub ignored_tags: Vec<String>,
 }
 
+/// What the host's system bus and files show.
 #[derive(Clone, Debug)]
-pub struct Host {
-    pub logind: Result<Logind, String>,
-    /// The file that sets logind's limit.
-    pub winner: Option<Assignment>,
-    /// Why the agent's try at `shutdownDelay` failed.
-    pub raise_failure: Option<String>,
+pub struct HostFacts {
+    pub logind: Result<LogindState, String>,
+    /// The config file that has the last word on logind's limit.
+    pub limit_file: Option<Assignment>,
+    /// Why the agent could not raise logind's limit to `shutdownDelay`.
+    pub raise_error: Option<String>,
     pub systemd_version: Option<String>,
     /// What the kernel runs when the hypervisor asks for a shutdown.
     pub poweroff_command: Option<String>,
-    /// Each with the reason.
-    pub bad_units: Vec<(String, String)>,
-    pub bad_commands: Vec<(String, String)>,
-    pub state_failure: Option<String>,
+    pub bad_units: Vec<Unusable>,
+    pub bad_commands: Vec<Unusable>,
+    /// Why a standalone agent cannot write to its state directory.
+    pub state_error: Option<String>,
 }
 
+/// A unit or a program that the config names, and that a drain could not use.
 #[derive(Clone, Debug)]
-pub struct Logind {
-    pub limit: Duration,
-    /// The `who` of each delay lock on shutdown.
-    pub lock_holders: Vec<String>,
-    pub shutting_down: bool,
+pub struct Unusable {
+    pub name: String,
+    pub why: String,
 }
 
+/// How far the doctor got with the API server.
 #[derive(Clone, Debug)]
-pub enum Cluster {
-    Unreachable(String),
-    NoSuchNode(String),
-    Seen(Box<Seen>),
+pub enum ClusterFacts {
+    Unreachable { why: String },
+    NoSuchNode { name: String },
+    Reached(Box<ApiFacts>),
 }
 
+/// What the API server answered.
 #[derive(Clone, Debug, Default)]
-pub struct Seen {
+pub struct ApiFacts {
     pub node: Option<Node>,
-    /// Such as `patch nodes`.
+    /// The requests that RBAC denies, such as `patch nodes`.
     pub denied: Vec<String>,
-    /// The answer to a dry run of the mark.
+    /// Why admission refused a dry run of the patch that marks the Node as draining.
     pub mark_refusal: Option<String>,
-    /// The leader, or why there is none.
+    /// The controller's leader, or why there is none.
     pub controller: Option<Result<String, String>>,
+    /// Whether a pod of kured runs on the node.
     pub kured: bool,
 }

@@ -1,78 +1,70 @@
-//! What can be wrong. The names are released: alerts are written against them.
+//! The things that the doctor can find wrong. Their names are released: alerts depend on them.
 
 use serde::Serialize;
+use strum::{Display, IntoStaticStr, VariantArray};
 
-macro_rules! kinds {
-    ($($kind:ident $name:literal $severity:ident,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum Kind {
-            $($kind,)*
-        }
-
-        impl Kind {
-            pub const ALL: &[Self] = &[$(Self::$kind,)*];
-
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$kind => $name,)*
-                }
-            }
-
-            pub fn severity(self) -> Severity {
-                match self {
-                    $(Self::$kind => Severity::$severity,)*
-                }
-            }
-        }
-    };
+/// Findings are reported in this order, so the problems stand before the notes.
+/// docs/doctor.md says what each one means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum FindingKind {
+    ImdsUnreachable,
+    VmNameUnknown,
+    VmNameMismatch,
+    TagIgnored,
+    BusUnreachable,
+    LockNotHeld,
+    DelayTooShort,
+    SystemdTooOld,
+    ApiUnreachable,
+    NodeNotFound,
+    PermissionMissing,
+    MarkRefused,
+    NoController,
+    KubeletGracefulShutdown,
+    UnitMissing,
+    CommandUnrunnable,
+    StateUnwritable,
+    HostRestartUnheld,
+    AksAutoDrain,
+    Kured,
+    PreemptIgnored,
+    NothingToStop,
 }
 
-kinds! {
-    ImdsUnreachable "imds-unreachable" Problem,
-    VmNameUnknown "vm-name-unknown" Problem,
-    VmNameMismatch "vm-name-mismatch" Problem,
-    TagIgnored "tag-ignored" Problem,
-    BusUnreachable "bus-unreachable" Problem,
-    LockNotHeld "lock-not-held" Problem,
-    DelayTooShort "delay-too-short" Problem,
-    SystemdTooOld "systemd-too-old" Problem,
-    ApiUnreachable "api-unreachable" Problem,
-    NodeNotFound "node-not-found" Problem,
-    PermissionMissing "permission-missing" Problem,
-    MarkRefused "mark-refused" Problem,
-    NoController "no-controller" Problem,
-    KubeletShutdown "kubelet-graceful-shutdown" Problem,
-    UnitMissing "unit-missing" Problem,
-    CommandUnrunnable "command-unrunnable" Problem,
-    StateUnwritable "state-unwritable" Problem,
-    HostRestartUnheld "host-restart-unheld" Note,
-    AksAutoDrain "aks-auto-drain" Note,
-    Kured "kured" Note,
-    PreemptIgnored "preempt-ignored" Note,
-    NothingToStop "nothing-to-stop" Note,
-}
+impl FindingKind {
+    /// The name in reports, logs and the metric's label.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    /// Some drain will be missed or spoilt.
-    Problem,
-    /// Worth knowing, but it may be intended or beyond mending.
-    Note,
-}
-
-impl Severity {
-    pub fn as_str(self) -> &'static str {
+    pub fn severity(self) -> Severity {
         match self {
-            Self::Problem => "problem",
-            Self::Note => "note",
+            Self::HostRestartUnheld
+            | Self::AksAutoDrain
+            | Self::Kured
+            | Self::PreemptIgnored
+            | Self::NothingToStop => Severity::Note,
+            _ => Severity::Problem,
         }
     }
 }
 
+/// Whether a finding makes `lastcall doctor` exit with 1.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Severity {
+    /// Some drain will be missed or will go wrong.
+    Problem,
+    /// The finding is worth knowing, but may be intended or have no fix.
+    Note,
+}
+
+/// One thing that is wrong, and how to fix it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Finding {
-    pub kind: Kind,
+pub struct DoctorFinding {
+    pub kind: FindingKind,
     pub detail: String,
     pub fix: String,
 }
@@ -85,8 +77,8 @@ mod tests {
     fn the_docs_list_every_finding_with_its_severity() {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/doctor.md");
         let docs = std::fs::read_to_string(path).unwrap();
-        for kind in Kind::ALL {
-            let row = format!("| `{}` | {} |", kind.name(), kind.severity().as_str());
+        for kind in FindingKind::VARIANTS {
+            let row = format!("| `{}` | {} |", kind.name(), kind.severity());
             assert!(docs.contains(&row), "docs/doctor.md lacks {row}");
         }
     }

@@ -1,118 +1,92 @@
-//! Gathers facts from the bus and the host's files. It changes nothing.
+//! Gathers facts from the system bus and the host's files, and changes nothing.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use futures_util::future::join_all;
 use lastcall_core::config::Settings;
-use rustix::fs::{Access, access};
-use zbus::Connection;
 
-use super::{Host, Logind};
+use super::facts::{HostFacts, Unusable};
 use crate::blocking::with_timeout;
+use crate::os::linux::bus::Bus;
 use crate::os::linux::units::{Unit, UnitError};
-use crate::os::linux::{inhibit_delay, logind, manager};
+use crate::os::linux::{access, inhibit_delay, logind, manager};
 
 const POWEROFF_COMMAND: &str = "proc/sys/kernel/poweroff_cmd";
 
-/// `root` is where the host's files are. Only a standalone agent has a `state_directory`.
+/// Looks at the host, whose files are under `root`. `bus` is the connection, or why there is none.
+/// Only a standalone agent has a `state_directory`.
 pub async fn gather(
-    bus: Result<&Connection, String>,
+    bus: Result<&Bus, String>,
     root: &Path,
     state_directory: Option<&Path>,
     settings: &Settings,
-) -> Host {
-    let programs: BTreeSet<_> = (settings.phases.iter().flat_map(|phase| &phase.commands))
+) -> HostFacts {
+    let files = read_files(root, state_directory, settings).await;
+    let limit_file = inhibit_delay::assignments(root).await.pop();
+    let (logind, systemd_version, bad_units) = match bus {
+        Ok(bus) => tokio::join!(
+            logind::state(bus),
+            manager::version(bus),
+            bad_units(bus, settings)
+        ),
+        Err(why) => (Err(why), None, Vec::new()),
+    };
+    HostFacts {
+        logind,
+        limit_file,
+        raise_error: None,
+        systemd_version,
+        poweroff_command: files.poweroff_command,
+        bad_units,
+        bad_commands: files.bad_commands,
+        state_error: files.state_error,
+    }
+}
+
+/// The facts that need the disk. They stay empty if the disk does not answer.
+#[derive(Default)]
+struct FileFacts {
+    poweroff_command: Option<String>,
+    bad_commands: Vec<Unusable>,
+    state_error: Option<String>,
+}
+
+async fn read_files(root: &Path, state_directory: Option<&Path>, settings: &Settings) -> FileFacts {
+    let programs: BTreeSet<_> = settings
+        .phases
+        .iter()
+        .flat_map(|phase| &phase.commands)
         .flat_map(|command| [command.run.first(), command.undo.first()])
         .flatten()
         .cloned()
         .collect();
+    let unusable = |name: String| {
+        let why = access::can_run(&name).err()?;
+        Some(Unusable { name, why })
+    };
     // A container's own /proc shows the host's value too.
     let sysctl = [root, Path::new("/")].map(|root| root.join(POWEROFF_COMMAND));
     let state_directory = state_directory.map(Path::to_owned);
-    let files = with_timeout(move || {
-        let bad = |program: String| can_run(&program).err().map(|why| (program, why));
-        (
-            sysctl
-                .iter()
-                .find_map(|file| std::fs::read_to_string(file).ok()),
-            programs.into_iter().filter_map(bad).collect(),
-            state_directory.and_then(|directory| can_write(&directory).err()),
-        )
-    });
-    let (poweroff_command, bad_commands, state_failure) = files.await.unwrap_or_default();
-    let mut host = Host {
-        logind: Err(String::new()),
-        winner: inhibit_delay::assignments(root).await.pop(),
-        raise_failure: None,
-        systemd_version: None,
-        poweroff_command,
-        bad_units: Vec::new(),
-        bad_commands,
-        state_failure,
+    let read = move || FileFacts {
+        poweroff_command: sysctl
+            .iter()
+            .find_map(|file| std::fs::read_to_string(file).ok()),
+        bad_commands: programs.into_iter().filter_map(unusable).collect(),
+        state_error: state_directory.and_then(|directory| access::can_write(&directory).err()),
     };
-    match bus {
-        Ok(bus) => {
-            let version = async { manager::connect(bus).await?.version().await };
-            let (logind, version, units) =
-                tokio::join!(ask_logind(bus), version, bad_units(bus, settings));
-            host.logind = logind.map_err(|error| format!("logind does not answer: {error}"));
-            host.systemd_version = version.ok();
-            host.bad_units = units;
-        }
-        Err(why) => host.logind = Err(why),
-    }
-    host
+    with_timeout(read).await.unwrap_or_default()
 }
 
-async fn ask_logind(bus: &Connection) -> zbus::Result<Logind> {
-    let manager = logind::manager(bus).await?;
-    let locks: Vec<(String, String, String, String, u32, u32)> =
-        manager.inner().call("ListInhibitors", &()).await?;
-    Ok(Logind {
-        limit: std::time::Duration::from_micros(manager.inhibit_delay_max_usec().await?),
-        shutting_down: manager.preparing_for_shutdown().await?,
-        lock_holders: (locks.into_iter())
-            .filter(|(what, _, _, mode, ..)| what.contains("shutdown") && mode == "delay")
-            .map(|(_, who, ..)| who)
-            .collect(),
-    })
-}
-
-async fn bad_units(bus: &Connection, settings: &Settings) -> Vec<(String, String)> {
+async fn bad_units(bus: &Bus, settings: &Settings) -> Vec<Unusable> {
     let names = settings.phases.iter().flat_map(|phase| &phase.units);
     let checks = names.map(async |name| {
         let why = match Unit::load(bus, name).await.err()? {
             UnitError::Missing => "systemd has no such unit".into(),
             other => other.to_string(),
         };
-        Some((name.clone(), why))
+        let name = name.clone();
+        Some(Unusable { name, why })
     });
-    let checked = futures_util::future::join_all(checks).await;
-    checked.into_iter().flatten().collect()
-}
-
-/// Looks for `program` as starting it would.
-fn can_run(program: &str) -> Result<(), String> {
-    let executable = |path: &Path| match access(path, Access::EXEC_OK) {
-        Ok(()) if path.is_file() => Ok(()),
-        Ok(()) => Err("it is not a file".to_owned()),
-        Err(error) => Err(std::io::Error::from(error).to_string()),
-    };
-    if program.contains('/') {
-        return executable(Path::new(program));
-    }
-    let path = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-    let mut candidates = std::env::split_paths(&path).map(|directory| directory.join(program));
-    match candidates.any(|candidate| executable(&candidate).is_ok()) {
-        true => Ok(()),
-        false => Err("it is not on PATH".into()),
-    }
-}
-
-fn can_write(directory: &Path) -> Result<(), String> {
-    // The dot makes a plain file fail too.
-    access(directory.join("."), Access::WRITE_OK).map_err(|error| {
-        let error = std::io::Error::from(error);
-        format!("cannot write to {}: {error}", directory.display())
-    })
+    join_all(checks).await.into_iter().flatten().collect()
 }

@@ -1,51 +1,61 @@
-//! From facts to findings. No I/O.
+//! Turns facts into findings, each with its fix. This module does no I/O.
 
+use std::path::Path;
 use std::time::Duration;
 
 use lastcall_core::config::{EventAction, Settings};
 use lastcall_core::text::span;
 
-use super::{Azure, Cluster, Facts, Finding, Host, Kind, Logind, Seen, Severity};
+use super::facts::{ApiFacts, ClusterFacts, Facts, HostFacts, ImdsFacts, Unusable};
+use super::finding::{DoctorFinding, FindingKind, Severity};
+use crate::os::linux::inhibit_delay::DROP_IN;
+use crate::os::linux::logind::LogindState;
 
-/// Without a `shutdownDelay`, a shutdown should get at least the time that a Spot eviction gives.
+/// If `shutdownDelay` is not set, a shutdown should still get the time that a Spot eviction gives.
 const LEAST_DELAY: Duration = Duration::from_secs(30);
-/// Before this, `/sbin/poweroff` run by root goes round logind. That is how Azure shuts a VM down.
+/// The first systemd whose `/sbin/poweroff` honours delay locks when root runs it. Azure shuts a VM
+/// down with that command.
 const HONOURS_LOCK: u32 = 251;
 
 #[derive(Default)]
-struct Findings(Vec<Finding>);
+struct Findings(Vec<DoctorFinding>);
 
 impl Findings {
-    fn add(&mut self, kind: Kind, detail: impl Into<String>, fix: impl Into<String>) {
-        let (detail, fix) = (detail.into(), fix.into());
-        self.0.push(Finding { kind, detail, fix });
+    fn add(&mut self, kind: FindingKind, detail: impl Into<String>, fix: impl Into<String>) {
+        self.0.push(DoctorFinding {
+            kind,
+            detail: detail.into(),
+            fix: fix.into(),
+        });
     }
 }
 
-/// Problems first, then notes.
-pub fn judge(facts: &Facts, settings: &Settings) -> Vec<Finding> {
+/// Returns every finding: the problems first, and then the notes.
+pub fn judge(facts: &Facts, settings: &Settings) -> Vec<DoctorFinding> {
     let mut found = Findings::default();
-    let seen = match &facts.cluster {
-        Some(Cluster::Seen(seen)) => Some(&**seen),
+    let api = match &facts.cluster {
+        Some(ClusterFacts::Reached(api)) => Some(&**api),
         _ => None,
     };
-    azure(&mut found, &facts.azure, seen);
+    imds(&mut found, &facts.imds, api);
     if settings.events.shutdown.action == EventAction::Drain {
         shutdown(&mut found, &facts.host, settings);
     }
     if settings.events.preempt.action == EventAction::Ignore {
         found.add(
-            Kind::PreemptIgnored,
+            FindingKind::PreemptIgnored,
             "a Spot eviction starts no drain here",
             "unless that is meant, remove `events.preempt.action` from the config and the VM's tags",
         );
     }
     tasks(&mut found, &facts.host);
+    let mut phases = settings.phases.iter();
+    let has_tasks = phases.any(|phase| !phase.units.is_empty() || !phase.commands.is_empty());
     match &facts.cluster {
         Some(facts) => cluster(&mut found, facts, settings),
-        None if (settings.phases.iter()).all(|p| p.units.is_empty() && p.commands.is_empty()) => {
+        None if !has_tasks => {
             found.add(
-                Kind::NothingToStop,
+                FindingKind::NothingToStop,
                 "no phase has units or commands, so a drain stops nothing",
                 "list them under `phases` in the config",
             );
@@ -56,48 +66,55 @@ pub fn judge(facts: &Facts, settings: &Settings) -> Vec<Finding> {
     found.0
 }
 
-/// Whether these facts alone show no problem.
-pub fn is_fine(facts: &Cluster, settings: &Settings) -> bool {
+/// Whether the cluster's facts, taken alone, show no problem.
+pub fn cluster_is_fine(facts: &ClusterFacts, settings: &Settings) -> bool {
     let mut found = Findings::default();
     cluster(&mut found, facts, settings);
-    (found.0.iter()).all(|finding| finding.kind.severity() == Severity::Note)
+    found
+        .0
+        .iter()
+        .all(|finding| finding.kind.severity() == Severity::Note)
 }
 
-fn azure(found: &mut Findings, azure: &Azure, seen: Option<&Seen>) {
-    if let Some(why) = &azure.failure {
+fn imds(found: &mut Findings, imds: &ImdsFacts, api: Option<&ApiFacts>) {
+    if let Some(why) = &imds.events_error {
         found.add(
-            Kind::ImdsUnreachable,
+            FindingKind::ImdsUnreachable,
             format!("no eviction or maintenance will be heard of: {why}"),
             "run on an Azure VM, on the host's network, with no firewall rule against IMDS; a VM's first request can take two minutes",
         );
     }
-    let provider_id = seen.and_then(|seen| seen.node.as_ref()?.provider_id.as_deref());
-    match (&azure.name, provider_id.and_then(lastcall_core::drain::vm_name_in)) {
+    let provider_id = api.and_then(|api| api.node.as_ref()?.provider_id.as_deref());
+    match (&imds.vm_name, provider_id.and_then(lastcall_core::drain::vm_name_in)) {
         (Some(Err(why)), None) => found.add(
-            Kind::VmNameUnknown,
+            FindingKind::VmNameUnknown,
             format!("this VM's events cannot be told from its neighbours': {why}"),
             "make instance metadata reachable, or give the Node an Azure providerID",
         ),
         (Some(Ok(name)), Some(of_node)) if !name.eq_ignore_ascii_case(&of_node) => found.add(
-            Kind::VmNameMismatch,
+            FindingKind::VmNameMismatch,
             format!("this VM is {name}, but the Node's providerID names {of_node}, so the wrong node may be drained"),
             "set --node or NODE_NAME to this VM's own Node",
         ),
         _ => {}
     }
-    for problem in &azure.ignored_tags {
-        found.add(Kind::TagIgnored, problem, "correct or remove that tag");
+    for problem in &imds.ignored_tags {
+        found.add(
+            FindingKind::TagIgnored,
+            problem,
+            "correct or remove that tag",
+        );
     }
 }
 
-fn shutdown(found: &mut Findings, host: &Host, settings: &Settings) {
+fn shutdown(found: &mut Findings, host: &HostFacts, settings: &Settings) {
     match &host.logind {
         Ok(logind) => {
             locks(found, logind);
             delay(found, host, logind.limit, settings.shutdown_delay);
         }
         Err(why) => found.add(
-            Kind::BusUnreachable,
+            FindingKind::BusUnreachable,
             format!("a shutdown will not wait for a drain: {why}"),
             "start dbus and systemd-logind on the host; a pod needs /run/dbus, uid 0 and the AppArmor profile Unconfined",
         ),
@@ -108,51 +125,58 @@ fn shutdown(found: &mut Findings, host: &Host, settings: &Settings) {
         return;
     };
     let upgrade = format!("move to an image with systemd {HONOURS_LOCK} or later");
-    if (host.poweroff_command.as_ref()).is_some_and(|command| command.contains("systemctl")) {
+    if host
+        .poweroff_command
+        .as_ref()
+        .is_some_and(|command| command.contains("systemctl"))
+    {
         found.add(
-            Kind::HostRestartUnheld,
+            FindingKind::HostRestartUnheld,
             format!("systemd {version} ignores the lock when Azure restarts the VM; only the Reboot event before it starts a drain"),
             upgrade,
         );
     } else {
         found.add(
-            Kind::SystemdTooOld,
+            FindingKind::SystemdTooOld,
             format!("systemd {version} ignores the lock when Azure stops or restarts the VM"),
             format!("{upgrade}; or, for stops alone, set the sysctl kernel.poweroff_cmd to \"/bin/systemctl poweroff\""),
         );
     }
 }
 
-fn locks(found: &mut Findings, logind: &Logind) {
+fn locks(found: &mut Findings, logind: &LogindState) {
     let holds = |who: &str| logind.lock_holders.iter().any(|holder| holder == who);
     if !holds("lastcall") && !logind.shutting_down {
         found.add(
-            Kind::LockNotHeld,
+            FindingKind::LockNotHeld,
             "lastcall holds no delay lock, so a shutdown will not wait for it",
             "start the agent, as root and without --dry-run; if it runs, its log says why logind refuses",
         );
     }
     if holds("kubelet") {
         found.add(
-            Kind::KubeletShutdown,
+            FindingKind::KubeletGracefulShutdown,
             "in a shutdown the kubelet stops pods too, on its own fixed timetable and before the load balancer knows",
             "remove shutdownGracePeriod, shutdownGracePeriodCriticalPods and shutdownGracePeriodByPodPriority from the kubelet's config",
         );
     }
 }
 
-fn delay(found: &mut Findings, host: &Host, limit: Duration, configured: Option<Duration>) {
+fn delay(found: &mut Findings, host: &HostFacts, limit: Duration, configured: Option<Duration>) {
     let wanted = configured.unwrap_or(LEAST_DELAY);
     if limit >= wanted {
         return;
     }
-    let in_force = host.winner.as_ref().filter(|winner| winner.limit == limit);
+    let in_force = host
+        .limit_file
+        .as_ref()
+        .filter(|winner| winner.limit == limit);
     let source = in_force.map_or(String::new(), |w| format!(", set by {}", w.file.display()));
-    let outranks = |file: &std::path::Path| {
-        let ours = std::path::Path::new(crate::os::linux::inhibit_delay::DROP_IN);
+    let outranks = |file: &Path| {
+        let ours = Path::new(DROP_IN);
         file.file_name() >= ours.file_name() && file != ours
     };
-    let fix = match (in_force, &host.raise_failure) {
+    let fix = match (in_force, &host.raise_error) {
         (Some(winner), _) if outranks(&winner.file) => {
             format!(
                 "raise or remove InhibitDelayMaxSec in {}",
@@ -163,93 +187,97 @@ fn delay(found: &mut Findings, host: &Host, limit: Duration, configured: Option<
         _ if configured.is_none() => "set `shutdownDelay: 90s` in the config".into(),
         _ => "start the agent, which raises it; if it runs, its log says why it cannot".into(),
     };
-    let (limit, wanted) = (span(limit), span(wanted));
-    let detail = format!("a shutdown waits {limit}{source}, and not {wanted}");
-    found.add(Kind::DelayTooShort, detail, fix);
+    let detail = format!(
+        "a shutdown waits {}{source}, and not {}",
+        span(limit),
+        span(wanted)
+    );
+    found.add(FindingKind::DelayTooShort, detail, fix);
 }
 
-fn tasks(found: &mut Findings, host: &Host) {
-    for (unit, why) in &host.bad_units {
+fn tasks(found: &mut Findings, host: &HostFacts) {
+    for Unusable { name, why } in &host.bad_units {
         found.add(
-            Kind::UnitMissing,
-            format!("{unit} cannot be stopped: {why}"),
+            FindingKind::UnitMissing,
+            format!("{name} cannot be stopped: {why}"),
             "install the unit, or correct its name in the config",
         );
     }
-    for (program, why) in &host.bad_commands {
+    for Unusable { name, why } in &host.bad_commands {
         found.add(
-            Kind::CommandUnrunnable,
-            format!("{program} cannot run: {why}"),
+            FindingKind::CommandUnrunnable,
+            format!("{name} cannot run: {why}"),
             "give the full path of an executable file, and each argument as an item of its own",
         );
     }
-    if let Some(why) = &host.state_failure {
+    if let Some(why) = &host.state_error {
         found.add(
-            Kind::StateUnwritable,
+            FindingKind::StateUnwritable,
             format!("a restarted agent would forget what it had stopped: {why}"),
             "create that directory, or set STATE_DIRECTORY; lastcall.service does both",
         );
     }
 }
 
-fn cluster(found: &mut Findings, cluster: &Cluster, settings: &Settings) {
+fn cluster(found: &mut Findings, cluster: &ClusterFacts, settings: &Settings) {
     match cluster {
-        Cluster::Seen(seen) => inside_cluster(found, seen, settings),
-        Cluster::Unreachable(why) => found.add(
-            Kind::ApiUnreachable,
+        ClusterFacts::Reached(api) => inside_cluster(found, api, settings),
+        ClusterFacts::Unreachable { why } => found.add(
+            FindingKind::ApiUnreachable,
             format!("no pod can be stopped: {why}"),
             "check the kubeconfig and the route to the API server; on a plain VM, pass --standalone",
         ),
-        Cluster::NoSuchNode(name) => found.add(
-            Kind::NodeNotFound,
+        ClusterFacts::NoSuchNode { name } => found.add(
+            FindingKind::NodeNotFound,
             format!("the cluster has no Node named {name:?}"),
             "set --node or NODE_NAME to this node's name in `kubectl get nodes`",
         ),
     }
 }
 
-fn inside_cluster(found: &mut Findings, seen: &Seen, settings: &Settings) {
-    if !seen.denied.is_empty() {
+fn inside_cluster(found: &mut Findings, api: &ApiFacts, settings: &Settings) {
+    if !api.denied.is_empty() {
         found.add(
-            Kind::PermissionMissing,
-            format!("this identity may not {}", seen.denied.join(", ")),
+            FindingKind::PermissionMissing,
+            format!("this identity may not {}", api.denied.join(", ")),
             "grant that in its RBAC role; the chart's lastcall-agent role has it all",
         );
     }
-    if let Some(why) = &seen.mark_refusal {
+    if let Some(why) = &api.mark_refusal {
         found.add(
-            Kind::MarkRefused,
+            FindingKind::MarkRefused,
             format!("the Node cannot be cordoned or marked: {why}"),
             "allow that change in the policy named, or drop `taint` or the `extraLabels` entry; a kubelet's identity may not taint",
         );
     }
-    if let (Some(Err(why)), true) = (&seen.controller, settings.ack.required) {
+    if settings.ack.required
+        && let Some(Err(why)) = &api.controller
+    {
         found.add(
-            Kind::NoController,
+            FindingKind::NoController,
             format!("every drain will wait for an ack in vain: {why}"),
             "start `lastcall controller`, or set `ack: {required: false}`",
         );
     }
-    let is_aks = |node: &lastcall_core::protocol::Node| {
-        node.labels.contains_key("kubernetes.azure.com/cluster")
-    };
-    if seen.node.as_ref().is_some_and(is_aks) {
+    if let Some(node) = &api.node
+        && node.labels.contains_key("kubernetes.azure.com/cluster")
+    {
         found.add(
-            Kind::AksAutoDrain,
+            FindingKind::AksAutoDrain,
             "AKS also drains this node on Preempt and Redeploy, in no set order",
             "none is needed: lastcall waits for pods that AKS stops first, and reports them as stopped by another",
         );
     }
-    if seen.kured {
+    if api.kured {
         found.add(
-            Kind::Kured,
+            FindingKind::Kured,
             "kured drains this node before its own reboots, in no set order and before the load balancer knows",
             "limit kured's own drain with --drain-pod-selector; the pods that it leaves get lastcall's drain at the shutdown",
         );
     }
 }
 
-/// From `252.22-1~deb12u1`, `v255-25.azl3` or `systemd 219`.
+/// Reads the first number of a version such as `252.22-1~deb12u1`, `v255-25.azl3` or `systemd 219`.
 fn major_version(version: &str) -> Option<u32> {
     let mut numbers = version.split(|c: char| !c.is_ascii_digit());
     numbers.find(|part| !part.is_empty())?.parse().ok()

@@ -1,4 +1,4 @@
-//! The read-only HTTP port.
+//! The read-only HTTP server for probes, metrics and status.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -15,14 +15,16 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-/// Past this the oldest connection is closed, so that idle clients cannot shut out a probe.
+/// When this many connections are open the oldest is closed, so that idle clients cannot shut out a
+/// probe.
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Answers a path, or `None` for 404. It must not block.
+/// Returns the reply for a path, or `None` for 404. The function must not block.
 pub type Routes = Arc<dyn Fn(&str) -> Option<Reply> + Send + Sync>;
 
+/// A route's response.
 pub struct Reply {
     status: StatusCode,
     content_type: &'static str,
@@ -30,7 +32,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// 200, or 503 with the reason.
+    /// Answers a probe with 200, or with 503 and the reason.
     pub fn probe(state: Result<(), &str>) -> Self {
         match state {
             Ok(()) => Self::text(StatusCode::OK, "ok"),
@@ -46,6 +48,7 @@ impl Reply {
         }
     }
 
+    /// Encodes the registry in the OpenMetrics text format.
     pub fn metrics(registry: &Registry) -> Self {
         let mut body = String::new();
         // Writing to a String cannot fail.
@@ -66,7 +69,7 @@ impl Reply {
     }
 }
 
-/// Reads `--listen`: an address and port, `:PORT` or a bare port for every address.
+/// Parses `--listen`: an address and a port. `:PORT` or a bare port stands for every address.
 pub fn parse_listen(text: &str) -> Result<SocketAddr, String> {
     let port = text.strip_prefix(':').unwrap_or(text).parse::<u16>();
     let everywhere = port.map(|port| SocketAddr::from(([0, 0, 0, 0], port)));
@@ -75,7 +78,8 @@ pub fn parse_listen(text: &str) -> Result<SocketAddr, String> {
         .map_err(|_| "give an address and port, such as 127.0.0.1:19730, or just a port".into())
 }
 
-/// Serves for ever. A port that is taken is retried: it is no reason to miss a notice.
+/// Serves for ever. If the port is taken, binding is retried, so that the rest of the process runs
+/// on.
 pub async fn serve(address: SocketAddr, routes: Routes) {
     let listener = bind(address).await;
     let mut open = VecDeque::<JoinHandle<()>>::new();
@@ -88,8 +92,8 @@ pub async fn serve(address: SocketAddr, routes: Routes) {
         if open.len() >= MAX_CONNECTIONS {
             open.pop_front().inspect(JoinHandle::abort);
         }
-        open.push_back(tokio::spawn(converse(stream, routes.clone())));
-        // A flood of connections takes turns with everything else.
+        open.push_back(tokio::spawn(serve_connection(stream, routes.clone())));
+        // Yielding keeps a flood of connections from starving the other tasks.
         tokio::task::yield_now().await;
     }
 }
@@ -113,7 +117,7 @@ async fn bind(address: SocketAddr) -> TcpListener {
     }
 }
 
-async fn converse(stream: TcpStream, routes: Routes) {
+async fn serve_connection(stream: TcpStream, routes: Routes) {
     let service = hyper::service::service_fn(move |request| {
         std::future::ready(Ok::<_, Infallible>(respond(&request, &routes)))
     });

@@ -12,10 +12,11 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
-/// Lines past this many are dropped, and counted.
-const QUEUE: usize = 2048;
+/// When this many lines are waiting, further ones are dropped and counted.
+const QUEUE_LENGTH: usize = 2048;
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// The value of `--log-format`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     #[default]
@@ -23,25 +24,26 @@ pub enum Format {
     Json,
 }
 
-enum Job {
+enum LogMessage {
     Line(String),
+    /// The writer drops this sender once it has written every earlier line.
     Flush(mpsc::Sender<()>),
 }
 
-static JOBS: OnceLock<SyncSender<Job>> = OnceLock::new();
+static SENDER: OnceLock<SyncSender<LogMessage>> = OnceLock::new();
 
 /// Waits, within a bound, for the lines so far to be written.
 pub fn flush() {
     let (done, wait) = mpsc::channel();
-    if JOBS
+    if SENDER
         .get()
-        .is_some_and(|jobs| jobs.try_send(Job::Flush(done)).is_ok())
+        .is_some_and(|sender| sender.try_send(LogMessage::Flush(done)).is_ok())
     {
         let _ = wait.recv_timeout(FLUSH_TIMEOUT);
     }
 }
 
-/// Flushes when dropped.
+/// Flushes the log when it is dropped.
 pub struct Guard(());
 
 impl Drop for Guard {
@@ -50,21 +52,23 @@ impl Drop for Guard {
     }
 }
 
-/// `LASTCALL_LOG` sets the level. Libraries stay silent: their lines can hold URLs and tokens.
-pub fn init(format: Format) -> Guard {
-    let (queue, jobs) = mpsc::sync_channel(QUEUE);
+/// Starts logging, at the level in `LASTCALL_LOG`. `journal` says that systemd's journal reads the
+/// lines, and so adds their time. Libraries stay silent, since their lines can hold URLs and
+/// tokens.
+pub fn init(format: Format, journal: bool) -> Guard {
+    let (queue, messages) = mpsc::sync_channel(QUEUE_LENGTH);
     let dropped = Arc::new(AtomicU64::new(0));
     let sink = Sink {
         queue: queue.clone(),
         dropped: dropped.clone(),
-        journal: stderr_is_the_journal(),
+        journal,
         format,
     };
     std::thread::spawn(move || {
-        for job in jobs {
-            match job {
-                Job::Line(line) => drop(io::stderr().write_all(line.as_bytes())),
-                Job::Flush(done) => drop(done),
+        for message in messages {
+            match message {
+                LogMessage::Line(line) => drop(io::stderr().write_all(line.as_bytes())),
+                LogMessage::Flush(done) => drop(done),
             }
             let lines = dropped.swap(0, Ordering::Relaxed);
             if lines > 0 {
@@ -76,7 +80,7 @@ pub fn init(format: Format) -> Guard {
     let level = std::env::var("LASTCALL_LOG").ok();
     let level = level.and_then(|level| level.parse().ok());
     let filter = Targets::new().with_target("lastcall", level.unwrap_or(LevelFilter::INFO));
-    let journal = sink.journal;
+
     let layer = tracing_subscriber::fmt::layer()
         .with_target(false)
         .with_writer(sink);
@@ -88,30 +92,26 @@ pub fn init(format: Format) -> Guard {
     let _ = tracing::subscriber::set_global_default(
         tracing_subscriber::registry().with(layer).with(filter),
     );
-    JOBS.get_or_init(|| queue);
+    SENDER.get_or_init(|| queue);
     Guard(())
 }
 
-/// The variable is inherited by children whose output goes elsewhere, so compare the stream itself.
-fn stderr_is_the_journal() -> bool {
-    let stream = rustix::fs::fstat(io::stderr()).map(|s| format!("{}:{}", s.st_dev, s.st_ino));
-    stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
-}
-
-/// JSON escapes only the control characters below the space, but terminals obey the others too.
+/// Escapes every control character. JSON itself escapes only those below the space, but terminals
+/// obey the others too.
 fn printable_json(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        match c.is_control() {
-            true => escaped += &format!("\\u{:04x}", u32::from(c)),
-            false => escaped.push(c),
+        if c.is_control() {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
         }
     }
     escaped
 }
 
 struct Sink {
-    queue: SyncSender<Job>,
+    queue: SyncSender<LogMessage>,
     dropped: Arc<AtomicU64>,
     journal: bool,
     format: Format,
@@ -146,7 +146,7 @@ impl<'a> MakeWriter<'a> for Sink {
 }
 
 impl Write for Line<'_> {
-    /// Called once per event, with all of it.
+    /// Queues one line. tracing calls this once for each event, with the whole of it.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let text = String::from_utf8_lossy(bytes);
         let text = text.trim_end_matches('\n');
@@ -155,7 +155,7 @@ impl Write for Line<'_> {
             Format::Text => printable(text),
         };
         let line = format!("{}{text}\n", self.prefix);
-        if self.sink.queue.try_send(Job::Line(line)).is_err() {
+        if self.sink.queue.try_send(LogMessage::Line(line)).is_err() {
             self.sink.dropped.fetch_add(1, Ordering::Relaxed);
         }
         Ok(bytes.len())

@@ -1,8 +1,12 @@
 //! Linux with systemd.
 
+pub mod access;
+pub mod bus;
 pub mod cgroups;
 pub mod clock;
+pub mod file_stamp;
 pub mod inhibit_delay;
+pub mod journal;
 pub mod logind;
 pub mod manager;
 pub mod notify;

@@ -1,4 +1,4 @@
-//! A record as each kind of receiver wants it. Names from outside stay plain text.
+//! Formats a record as JSON, or for Slack or Teams. Names from outside stay plain text.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ const LISTED: usize = 10;
 const LINE_BYTES: usize = 300;
 const SLACK_SECTION_BYTES: usize = 3000;
 
+/// The JSON to post to a webhook of this format.
 pub fn body(format: WebhookFormat, stage: Stage, record: &Record) -> Value {
     match format {
         WebhookFormat::Json => record.to_json(stage),
@@ -20,6 +21,7 @@ pub fn body(format: WebhookFormat, stage: Stage, record: &Record) -> Value {
     }
 }
 
+/// The record in one line, for the log and the top of a chat message.
 pub fn headline(stage: Stage, record: &Record) -> String {
     let mut subject = format!("{}: {}", record.node, record.reason);
     if record.source.is_made_up() {
@@ -47,18 +49,27 @@ fn lines(stage: Stage, record: &Record) -> Vec<String> {
         lines.extend(record.ack.iter().map(|ack| {
             let after = ack.latency_ms.map(|ms| format!(" after {}", millis(ms)));
             let why = ack.message.as_ref().map(|why| format!(" ({why})"));
-            let (after, why) = (after.unwrap_or_default(), why.unwrap_or_default());
+            let after = after.unwrap_or_default();
+            let why = why.unwrap_or_default();
             format!("Load balancer: {}{after}{why}", ack.result)
         }));
-        let (clean, others): (Vec<_>, Vec<_>) =
-            (record.items.iter()).partition(|item| item.verdict == "clean");
+        let (clean, others): (Vec<_>, Vec<_>) = record
+            .items
+            .iter()
+            .partition(|item| item.verdict == "clean");
         if !record.items.is_empty() {
-            let (clean, all) = (clean.len(), record.items.len());
-            lines.push(format!("Stopped cleanly: {clean} of {all}"));
+            lines.push(format!(
+                "Stopped cleanly: {} of {}",
+                clean.len(),
+                record.items.len()
+            ));
         }
         let named = others.iter().take(LISTED);
         lines.extend(named.map(|item| format!("{}: {}", item.seen.name, item.verdict)));
-        let unnamed = (others.len().saturating_sub(LISTED)).saturating_add(record.omitted);
+        let unnamed = others
+            .len()
+            .saturating_sub(LISTED)
+            .saturating_add(record.omitted);
         if unnamed > 0 {
             lines.push(format!("Not listed: {unnamed} more"));
         }
@@ -69,8 +80,11 @@ fn lines(stage: Stage, record: &Record) -> Vec<String> {
 }
 
 fn slack(lines: &[String]) -> Value {
-    let escape =
-        |text: &str| (text.replace('&', "&amp;").replace('<', "&lt;")).replace('>', "&gt;");
+    let escape = |text: &str| {
+        text.replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;")
+    };
     let text = clip(&escape(&lines.join("\n")), SLACK_SECTION_BYTES);
     json!({
         "text": text.lines().next(),
@@ -79,7 +93,8 @@ fn slack(lines: &[String]) -> Value {
     })
 }
 
-/// A `TextRun` is never read as Markdown, unlike a `TextBlock`.
+/// Builds an Adaptive Card. It uses `TextRun`, which Teams never reads as Markdown, unlike
+/// `TextBlock`.
 fn teams(lines: &[String]) -> Value {
     let block = |(index, line)| {
         let weight = if index == 0 { "Bolder" } else { "Default" };

@@ -1,7 +1,7 @@
 //! Sees a pod's processes end in the host's cgroups, seconds before the API says so.
 //!
-//! It reports only what it saw: containers that had processes, and then had none. Wherever it
-//! cannot tell, it says nothing, and the API's word follows.
+//! Only containers that were seen with processes, and then with none, count as exited. In any
+//! doubt nothing is reported, and the agent learns of the exit from the API server.
 
 mod inotify;
 
@@ -14,27 +14,30 @@ use lastcall_core::drain::Pod;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use self::inotify::Bell;
+use self::inotify::Inotify;
 use crate::blocking;
 
-/// The pause between looks, unless the bell rings. It grows with their cost, to leave the CPU to
-/// the pods.
-const PAUSE: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(250));
+/// The pause between scans, which inotify can cut short. It grows with the cost of a scan, to leave
+/// the CPU to the pods.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// The ids of the running containers of each pod, by its UID.
-type Wanted = BTreeMap<String, Vec<String>>;
+type ContainersByPod = BTreeMap<String, Vec<String>>;
 
-pub struct Exits(watch::Sender<Wanted>);
+/// A handle on the task that scans for exits.
+pub struct Exits(watch::Sender<ContainersByPod>);
 
 impl Exits {
-    /// `on_exit` is called with the UID of each pod whose processes have all ended.
+    /// Starts the task. `on_exit` is called with the UID of each pod whose processes have all
+    /// ended.
     pub fn start(host_root: &Path, on_exit: impl Fn(String) + Send + 'static) -> Self {
-        let (sender, wanted) = watch::channel(Wanted::new());
-        tokio::spawn(run(Tracker::new(host_root), wanted, on_exit));
+        let (sender, wanted) = watch::channel(ContainersByPod::new());
+        tokio::spawn(run(Scanner::new(host_root), wanted, on_exit));
         Self(sender)
     }
 
-    /// Replaces the pods to look out for. With none, nothing is read.
+    /// Replaces the pods to scan for. While there are none, no cgroup is read.
     pub fn follow<'a>(&self, pods: impl Iterator<Item = &'a Pod>) {
         let pods: Vec<_> = pods.filter(|pod| !pod.containers.is_empty()).collect();
         self.0.send_if_modified(|wanted| {
@@ -50,57 +53,57 @@ impl Exits {
 }
 
 async fn run(
-    mut tracker: Tracker,
-    mut wanted: watch::Receiver<Wanted>,
+    mut scanner: Scanner,
+    mut wanted: watch::Receiver<ContainersByPod>,
     on_exit: impl Fn(String) + Send + 'static,
 ) {
     while wanted.wait_for(|pods| !pods.is_empty()).await.is_ok() {
         let pods = wanted.borrow().clone();
         let began = Instant::now();
-        let looked = blocking::with_timeout(move || (tracker.look(&pods), tracker)).await;
-        let Some((exited, back)) = looked else {
+        let scanned = blocking::with_timeout(move || (scanner.scan(&pods), scanner)).await;
+        let Some((exited, back)) = scanned else {
             return tracing::warn!("the host's cgroups do not answer; relying on the API alone");
         };
-        tracker = back;
+        scanner = back;
         for uid in exited {
             on_exit(uid);
         }
         let cost = began.elapsed();
-        sleep(cost.min(PAUSE.1)).await;
-        let pause = cost.saturating_mul(10).clamp(PAUSE.0, PAUSE.1);
-        let _ = timeout(pause, tracker.bell.rung()).await;
+        sleep(cost.min(LONGEST_PAUSE)).await;
+        let pause = cost.saturating_mul(10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let _ = timeout(pause, scanner.inotify.changed()).await;
         if wanted.borrow().is_empty() {
             // The kernel keeps the watches of a removed cgroup, and is slow to close them.
-            let bell = std::mem::take(&mut tracker.bell);
-            tracker.pods.clear();
-            tokio::task::spawn_blocking(|| drop(bell));
+            let inotify = std::mem::take(&mut scanner.inotify);
+            scanner.pods.clear();
+            tokio::task::spawn_blocking(|| drop(inotify));
         }
     }
 }
 
-struct Tracker {
+struct Scanner {
     root: PathBuf,
-    pods: BTreeMap<String, Sighting>,
-    bell: Bell,
+    pods: BTreeMap<String, PodCgroup>,
+    inotify: Inotify,
 }
 
-struct Sighting {
+struct PodCgroup {
     cgroup: PathBuf,
-    /// By id, the cgroups of the containers that have been seen with processes.
+    /// The cgroup of each container that has been seen with processes, by container id.
     containers: BTreeMap<String, PathBuf>,
 }
 
-impl Tracker {
+impl Scanner {
     fn new(host_root: &Path) -> Self {
         Self {
             root: host_root.join("sys/fs/cgroup"),
             pods: BTreeMap::new(),
-            bell: Bell::default(),
+            inotify: Inotify::default(),
         }
     }
 
-    /// The UIDs of the pods whose processes have gone.
-    fn look(&mut self, wanted: &Wanted) -> Vec<String> {
+    /// Returns the UIDs of the pods whose processes have all ended.
+    fn scan(&mut self, wanted: &ContainersByPod) -> Vec<String> {
         self.pods.retain(|uid, _| wanted.contains_key(uid));
         let mut exited = Vec::new();
         for (uid, ids) in wanted {
@@ -108,10 +111,11 @@ impl Tracker {
                 && let Some(cgroup) = find_pod(&self.root, uid)
             {
                 let containers = BTreeMap::new();
-                (self.pods).insert(uid.clone(), Sighting { cgroup, containers });
+                self.pods
+                    .insert(uid.clone(), PodCgroup { cgroup, containers });
             }
             let pod = self.pods.get_mut(uid);
-            if pod.is_some_and(|pod| pod.has_exited(ids, &mut self.bell).unwrap_or(false)) {
+            if pod.is_some_and(|pod| pod.has_exited(ids, &mut self.inotify).unwrap_or(false)) {
                 exited.push(uid.clone());
             }
         }
@@ -119,13 +123,13 @@ impl Tracker {
     }
 }
 
-impl Sighting {
-    fn has_exited(&mut self, ids: &[String], bell: &mut Bell) -> io::Result<bool> {
+impl PodCgroup {
+    fn has_exited(&mut self, ids: &[String], inotify: &mut Inotify) -> io::Result<bool> {
         if !self.has_seen(ids) {
             for child in busy_children(&self.cgroup)? {
                 let name = child.file_name().unwrap_or_default().to_string_lossy();
                 if let Some(id) = ids.iter().find(|id| is_named_for(&name, id)) {
-                    bell.listen_to(&child);
+                    inotify.watch(&child);
                     self.containers.insert(id.clone(), child.clone());
                 }
             }
@@ -138,7 +142,8 @@ impl Sighting {
                 return Ok(false);
             }
         }
-        // The sandbox outlives the containers. Anything more is one that the API has yet to list.
+        // The pod's sandbox outlives its containers. A second busy cgroup is a container that the
+        // API server has yet to list.
         Ok(busy_children(&self.cgroup)?.len() <= 1)
     }
 
@@ -147,7 +152,8 @@ impl Sighting {
     }
 }
 
-/// Tries each QoS class under both of the kubelet's cgroup drivers, on v2 and on v1.
+/// Finds a pod's cgroup, trying each QoS class under both of the kubelet's cgroup drivers, on
+/// cgroup v2 and v1.
 fn find_pod(root: &Path, uid: &str) -> Option<PathBuf> {
     if !uid.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-') {
         return None;
@@ -168,7 +174,8 @@ fn find_pod(root: &Path, uid: &str) -> Option<PathBuf> {
     places.iter().flat_map(under).find(|path| path.is_dir())
 }
 
-/// `ID`, `crio-ID` or `cri-containerd-ID.scope`, but not the cgroup of CRI-O's monitor.
+/// Whether a cgroup is a container's: `ID`, `crio-ID` or `cri-containerd-ID.scope`. The cgroup of
+/// conmon, CRI-O's monitor, carries the id too and does not count.
 fn is_named_for(name: &str, id: &str) -> bool {
     let last = name.trim_end_matches(".scope").rsplit('-').next();
     last == Some(id) && !name.contains("conmon")
@@ -189,7 +196,8 @@ fn busy_children(cgroup: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(busy)
 }
 
-/// Not from `cgroup.procs`, which on v1 leaves out the processes of other PID namespaces.
+/// Whether a cgroup is populated. `cgroup.procs` would not do: on v1 it leaves out the processes of
+/// other PID namespaces.
 fn has_processes(cgroup: &Path) -> io::Result<bool> {
     let read = |file| fs::read_to_string(cgroup.join(file));
     let v2 = read("cgroup.events").map(|text| !text.lines().any(|line| line == "populated 0"));
@@ -211,15 +219,15 @@ mod tests {
     struct Host {
         dir: TempDir,
         pod: PathBuf,
-        tracker: Tracker,
+        scanner: Scanner,
     }
 
     impl Host {
         fn new(pod: &str) -> Self {
             let dir = TempDir::new().unwrap();
-            let tracker = Tracker::new(dir.path());
-            let pod = tracker.root.join(pod);
-            let host = Self { dir, pod, tracker };
+            let scanner = Scanner::new(dir.path());
+            let pod = scanner.root.join(pod);
+            let host = Self { dir, pod, scanner };
             host.set("sandbox", true);
             host
         }
@@ -227,16 +235,16 @@ mod tests {
         fn set(&self, child: &str, busy: bool) {
             let (cgroup, n) = (self.pod.join(child), u8::from(busy));
             fs::create_dir_all(&cgroup).unwrap();
-            match self.pod.starts_with(self.tracker.root.join("pids")) {
-                true => fs::write(cgroup.join("pids.current"), format!("{n}\n")),
-                false => fs::write(cgroup.join("cgroup.events"), format!("populated {n}\n")),
+            if self.pod.starts_with(self.scanner.root.join("pids")) {
+                fs::write(cgroup.join("pids.current"), format!("{n}\n")).unwrap()
+            } else {
+                fs::write(cgroup.join("cgroup.events"), format!("populated {n}\n")).unwrap()
             }
-            .unwrap();
         }
 
         fn exited(&mut self, ids: &[&str]) -> bool {
             let ids = ids.iter().map(|id| id.to_string()).collect();
-            self.tracker.look(&[("u-1".into(), ids)].into()) == ["u-1"]
+            self.scanner.scan(&[("u-1".into(), ids)].into()) == ["u-1"]
         }
     }
 
@@ -285,7 +293,7 @@ mod tests {
         assert!(!host.exited(&["a1"]));
         fs::remove_file(host.pod.join("a1/cgroup.events")).unwrap();
         assert!(!host.exited(&["a1"]), "unreadable is not empty");
-        assert_eq!(find_pod(&host.tracker.root, "/.."), None);
+        assert_eq!(find_pod(&host.scanner.root, "/.."), None);
     }
 
     #[tokio::test]
@@ -299,7 +307,7 @@ mod tests {
             ..Pod::default()
         };
         exits.follow([&pod].into_iter());
-        // Until a look has fallen in each half.
+        // Alternate until one scan has seen the container busy, and a later one has seen it empty.
         for busy in [true, false].into_iter().cycle().take(200) {
             host.set("a1", busy);
             sleep(Duration::from_millis(100)).await;

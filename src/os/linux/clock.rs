@@ -1,11 +1,12 @@
-//! The real clocks.
+//! Reads the machine's clocks for the core, which has none, and identifies the current boot.
 
 use std::time::Duration;
 
 use lastcall_core::drain::{Moment, Now};
 use tokio::time::Instant;
 
-/// Counts from boot, so that an agent can resume from the times that the last one wrote.
+/// A monotonic clock that counts from boot, so that a restarted agent can use the times that the
+/// previous one wrote.
 #[derive(Clone, Copy)]
 pub struct Clock {
     started: Instant,
@@ -19,7 +20,7 @@ impl Clock {
         let uptime = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         Self {
             started: Instant::now(),
-            // Of a boot whose age is unknown, it is safer to assume that it is not fresh.
+            // If the uptime is unknown, it is safer to assume that the boot is not recent.
             uptime: Moment(0) + uptime.unwrap_or(Duration::from_hours(24)),
         }
     }
@@ -31,18 +32,21 @@ impl Clock {
         }
     }
 
+    /// Converts tokio's time to the core's.
     pub fn moment(self, instant: Instant) -> Moment {
         self.uptime + instant.saturating_duration_since(self.started)
     }
 
-    /// At most a year ahead, which no clock overflows on.
+    /// Converts the core's time to tokio's. The result is at most a year ahead, so it cannot
+    /// overflow.
     pub fn instant(self, moment: Moment) -> Instant {
         let latest = self.started.elapsed() + Duration::from_hours(365 * 24);
         self.started + moment.since(self.uptime).min(latest)
     }
 }
 
-/// Without the kernel's id, each start counts as a new boot, and nothing is resumed.
+/// The kernel's id for this boot. If that cannot be read the id is random, so each start counts as
+/// a new boot and nothing is resumed.
 pub fn boot_id() -> String {
     match std::fs::read_to_string("/proc/sys/kernel/random/boot_id") {
         Ok(id) => id.trim().to_owned(),

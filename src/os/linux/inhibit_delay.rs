@@ -1,88 +1,97 @@
-//! logind's limit on a shutdown's delay: which file sets it, and raising it.
+//! Raises `InhibitDelayMaxSec`, logind's limit on how long a lock may delay a shutdown.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+mod config_files;
+
+use std::path::Path;
 use std::time::Duration;
-use std::{fs, io};
 
 use lastcall_core::text::span;
 use tokio::time::{Instant, sleep};
-use zbus::Connection;
 
-use crate::blocking::with_timeout;
+pub use self::config_files::{Assignment, DROP_IN, assignments};
+use super::bus::Bus;
+use super::logind::{self, Logind};
+use super::manager;
 
-/// Drop-ins are sorted by name, whatever their directory. This one follows the kubelet's `99-` and
-/// `unattended-upgrades-`. Under /run, it goes with the next boot.
-pub const DROP_IN: &str = "/run/systemd/logind.conf.d/zz-lastcall.conf";
-/// Of two files with one name, the one in the earlier directory hides the other.
-const DIRECTORIES: [&str; 4] = ["/etc", "/run", "/usr/local/lib", "/usr/lib"];
-const MAX_FILE_BYTES: usize = 64 * 1024;
+/// How long logind gets to show a new limit after it was told to reload.
 const RELOAD_TIME: Duration = Duration::from_secs(5);
 
-/// A file that sets `InhibitDelayMaxSec`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Assignment {
-    /// As the host names it.
-    pub file: PathBuf,
-    pub limit: Duration,
+/// Applies the setting `shutdownDelay`. Each attempt signals logind, so an attempt is not repeated
+/// until the setting, the limit or the config files have changed.
+#[derive(Default)]
+pub struct ShutdownDelay {
+    after_last_attempt: Option<Situation>,
+    error: Option<String>,
 }
 
-/// The files under `root` that set the limit, in the order that logind reads them. The last wins.
-pub async fn assignments(root: &Path) -> Vec<Assignment> {
-    let root = root.to_owned();
-    with_timeout(move || read_all(&root))
-        .await
-        .unwrap_or_default()
+#[derive(PartialEq)]
+struct Situation {
+    wanted: Duration,
+    limit: Duration,
+    files: Vec<Assignment>,
 }
 
-fn read_all(root: &Path) -> Vec<Assignment> {
-    let systemd = DIRECTORIES.map(|directory| Path::new(directory).join("systemd"));
-    let main = (systemd
-        .iter()
-        .map(|directory| directory.join("logind.conf")))
-    .find(|file| under(root, file).exists());
-    let mut drop_ins = BTreeMap::<OsString, PathBuf>::new();
-    for directory in systemd.map(|directory| directory.join("logind.conf.d")) {
-        let entries = fs::read_dir(under(root, &directory)).into_iter().flatten();
-        for name in entries.flatten().map(|entry| entry.file_name()) {
-            let bytes = name.as_encoded_bytes();
-            if bytes.ends_with(b".conf") && !bytes.starts_with(b".") {
-                let file = directory.join(&name);
-                drop_ins.entry(name).or_insert(file);
-            }
+impl Situation {
+    async fn read(root: &Path, wanted: Duration, limit: Duration) -> Self {
+        let files = assignments(root).await;
+        Self {
+            wanted,
+            limit,
+            files,
         }
     }
-    let read = |file: PathBuf| {
-        let path = Some(under(root, &file)).filter(|path| path.is_file())?;
-        let bytes = crate::files::read_file(&path, MAX_FILE_BYTES).ok()??;
-        let limit = limit_in(&String::from_utf8_lossy(&bytes))?;
-        Some(Assignment { file, limit })
-    };
-    (main.into_iter().chain(drop_ins.into_values()))
-        .filter_map(read)
-        .collect()
 }
 
-/// Makes the limit at least `wanted`, and gives the limit that logind then reports.
-pub async fn raise(bus: &Connection, root: &Path, wanted: Duration) -> Result<Duration, String> {
+impl ShutdownDelay {
+    /// Raises the limit to `wanted` if it is lower. The host's files are under `root`. With no
+    /// `wanted`, or no connection to the bus, the last attempt is forgotten.
+    pub async fn apply(&mut self, logind: &Logind, root: &Path, wanted: Option<Duration>) {
+        let bus = logind.bus().borrow().clone();
+        let (Some(bus), Some(wanted)) = (bus, wanted) else {
+            *self = Self::default();
+            return;
+        };
+        let Ok(before) = limit(&bus).await else {
+            return;
+        };
+        if self.after_last_attempt == Some(Situation::read(root, wanted, before).await) {
+            return;
+        }
+        self.error = raise(&bus, root, wanted).await.err();
+        let after = limit(&bus).await.unwrap_or(before);
+        if after != before {
+            tracing::info!("logind's limit is now {}", span(after));
+        }
+        logind.note_limit(after);
+        self.after_last_attempt = Some(Situation::read(root, wanted, after).await);
+    }
+
+    /// Why the last attempt failed.
+    pub fn error(&self) -> Option<&str> {
+        self.error.as_deref()
+    }
+}
+
+/// Makes the limit at least `wanted`, and never lowers it.
+async fn raise(bus: &Bus, root: &Path, wanted: Duration) -> Result<(), String> {
     let current = limit(bus).await?;
     let files = assignments(root).await;
     let others = files.iter().rfind(|a| a.file != Path::new(DROP_IN));
     // The drop-in outranks the others, so it must grant what they ask for too.
     let target = others.map_or(wanted, |other| other.limit.max(wanted));
-    let in_the_way = files.last().is_some_and(|a| a.file == Path::new(DROP_IN));
-    if current >= if in_the_way { target } else { wanted } {
-        return Ok(current);
+    let drop_in_wins = files.last().is_some_and(|a| a.file == Path::new(DROP_IN));
+    let enough = if drop_in_wins { target } else { wanted };
+    if current >= enough {
+        return Ok(());
     }
 
-    let path = under(root, Path::new(DROP_IN));
-    (with_timeout(move || write(&path, target)).await)
-        .unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))
+    config_files::write_drop_in(root, target)
+        .await
         .map_err(|error| format!("cannot write {DROP_IN}: {error}"))?;
     let winner = assignments(root).await.pop();
     let outranked = |winner: &Assignment| {
-        let (file, limit) = (winner.file.display(), span(winner.limit));
+        let file = winner.file.display();
+        let limit = span(winner.limit);
         format!("{file} outranks {DROP_IN} and sets {limit}; raise or remove it")
     };
     // A reload would gain nothing, and might lower the limit.
@@ -93,7 +102,7 @@ pub async fn raise(bus: &Connection, root: &Path, wanted: Duration) -> Result<Du
     let expected = winner.as_ref().map_or(target, |winner| winner.limit);
     let reached = reload(bus, expected.min(target)).await?;
     match winner {
-        _ if reached >= wanted => Ok(reached),
+        _ if reached >= wanted => Ok(()),
         Some(winner) if winner.limit < wanted => Err(outranked(&winner)),
         _ => Err(format!(
             "logind still reports {} after reading {DROP_IN}; see `systemd-analyze cat-config systemd/logind.conf`",
@@ -102,27 +111,20 @@ pub async fn raise(bus: &Connection, root: &Path, wanted: Duration) -> Result<Du
     }
 }
 
-/// The limit in force.
-pub async fn limit(bus: &Connection) -> Result<Duration, String> {
-    let ask = async {
-        super::logind::manager(bus)
-            .await?
-            .inhibit_delay_max_usec()
-            .await
-    };
-    (ask.await.map(Duration::from_micros)).map_err(|error| format!("cannot ask logind: {error}"))
+/// Asks logind for the limit in force.
+async fn limit(bus: &Bus) -> Result<Duration, String> {
+    let read = async { logind::manager(bus).await?.inhibit_delay_max_usec().await };
+    read.await
+        .map(Duration::from_micros)
+        .map_err(|error| format!("cannot ask logind: {error}"))
 }
 
-/// The reload is asynchronous, so the limit is read until it shows.
-async fn reload(bus: &Connection, expected: Duration) -> Result<Duration, String> {
-    const SIGHUP: i32 = 1;
-    let signal = async {
-        let systemd = super::manager::connect(bus).await?;
-        systemd
-            .kill_unit("systemd-logind.service", "main", SIGHUP)
-            .await
-    };
-    (signal.await).map_err(|error| format!("cannot make logind read its config again: {error}"))?;
+/// Makes logind read its config again, and returns its limit. logind reloads in the background, so
+/// the limit is polled until it reaches `expected`.
+async fn reload(bus: &Bus, expected: Duration) -> Result<Duration, String> {
+    manager::hang_up(bus, "systemd-logind.service")
+        .await
+        .map_err(|error| format!("cannot make logind read its config again: {error}"))?;
     let deadline = Instant::now() + RELOAD_TIME;
     loop {
         let now = limit(bus).await;
@@ -130,131 +132,5 @@ async fn reload(bus: &Connection, expected: Duration) -> Result<Duration, String
             return now;
         }
         sleep(Duration::from_millis(100)).await;
-    }
-}
-
-fn write(path: &Path, limit: Duration) -> io::Result<()> {
-    let value = match u64::try_from(limit.as_micros()) {
-        Ok(u64::MAX) | Err(_) => "infinity".into(),
-        Ok(micros) => micros.div_ceil(1_000_000).to_string(),
-    };
-    let text = format!("# For lastcall's shutdownDelay.\n[Login]\nInhibitDelayMaxSec={value}\n");
-    let draft = path.with_extension("new");
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    fs::write(&draft, text)?;
-    fs::rename(draft, path)
-}
-
-fn under(root: &Path, file: &Path) -> PathBuf {
-    root.join(file.strip_prefix("/").unwrap_or(file))
-}
-
-/// The last valid assignment in `[Login]`. Like logind, it passes over what it cannot read.
-fn limit_in(text: &str) -> Option<Duration> {
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    let lines: Vec<_> = lines.filter(|line| !line.starts_with(['#', ';'])).collect();
-    let (mut section, mut limit) = ("", None);
-    let joined = lines.join("\n").replace("\\\n", " ");
-    for line in joined.lines() {
-        if line.starts_with('[') {
-            section = line;
-        } else if let Some((key, value)) = line.split_once('=')
-            && (section, key.trim()) == ("[Login]", "InhibitDelayMaxSec")
-        {
-            limit = time_span(value.trim()).or(limit);
-        }
-    }
-    limit
-}
-
-/// As in systemd.time(7): `90`, `1min 30s`, `infinity`.
-fn time_span(text: &str) -> Option<Duration> {
-    if text == "infinity" {
-        return Some(Duration::from_micros(u64::MAX));
-    }
-    let (mut rest, mut total) = (text, None::<Duration>);
-    while !rest.is_empty() {
-        let after = rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
-        let number: f64 = rest.strip_suffix(after)?.parse().ok()?;
-        let after = after.trim_start();
-        rest = after.trim_start_matches(char::is_alphabetic);
-        let seconds = match after.strip_suffix(rest)? {
-            "us" | "usec" | "µs" | "μs" => 1e-6,
-            "ms" | "msec" => 1e-3,
-            "" | "s" | "sec" | "second" | "seconds" => 1.0,
-            "m" | "min" | "minute" | "minutes" => 60.0,
-            "h" | "hr" | "hour" | "hours" => 3_600.0,
-            "d" | "day" | "days" => 86_400.0,
-            "w" | "week" | "weeks" => 604_800.0,
-            "M" | "month" | "months" => 2_629_800.0,
-            "y" | "year" | "years" => 31_557_600.0,
-            _ => return None,
-        };
-        let part = Duration::try_from_secs_f64(number * seconds).ok()?;
-        total = Some(total.unwrap_or_default().checked_add(part)?);
-        rest = rest.trim_start();
-    }
-    total.filter(|total| total.as_micros() < u64::MAX.into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn put(root: &Path, file: &str, seconds: u64) {
-        write(&root.join(file), Duration::from_secs(seconds)).unwrap();
-    }
-
-    #[test]
-    fn spans_are_read_as_systemd_reads_them() {
-        for text in ["90", "90s", "1min 30s", "1m30", "1.5 minutes", "90000ms"] {
-            assert_eq!(time_span(text), Some(Duration::from_secs(90)), "{text}");
-        }
-        for text in [
-            "",
-            "soon",
-            "-5",
-            "5 parsecs",
-            "1.2.3",
-            "30 # why",
-            "999999999999y",
-        ] {
-            assert_eq!(time_span(text), None, "{text}");
-        }
-    }
-
-    #[test]
-    fn the_last_valid_line_of_the_login_section_counts() {
-        let text = "InhibitDelayMaxSec=1\r\n[Login]\r\nInhibitDelayMaxSec=2\r\n InhibitDelayMaxSec = \\\r\n\
-            # why\r\n3\r\n#InhibitDelayMaxSec=4\r\nInhibitDelayMaxSec=soon\r\n[Other]\r\nInhibitDelayMaxSec=5";
-        assert_eq!(limit_in(text), Some(Duration::from_secs(3)));
-    }
-
-    #[test]
-    fn names_decide_the_order_and_directories_only_break_ties() {
-        let root = tempfile::tempdir().unwrap();
-        let root = root.path();
-        put(root, "etc/systemd/logind.conf", 1);
-        put(root, "usr/lib/systemd/logind.conf", 9);
-        put(root, "usr/lib/systemd/logind.conf.d/unattended.conf", 3);
-        put(root, "etc/systemd/logind.conf.d/99-kubelet.conf", 2);
-        put(root, "usr/lib/systemd/logind.conf.d/99-kubelet.conf", 9);
-        put(root, "etc/systemd/logind.conf.d/x.conf.bak", 9);
-        put(root, "usr/lib/systemd/logind.conf.d/z-masked.conf", 9);
-        let mask = root.join("etc/systemd/logind.conf.d/z-masked.conf");
-        std::os::unix::fs::symlink("/dev/null", mask).unwrap();
-
-        let found = read_all(root);
-        let limits: Vec<_> = found.iter().map(|a| a.limit.as_secs()).collect();
-        assert_eq!(limits, [1, 2, 3]);
-        let last = "/usr/lib/systemd/logind.conf.d/unattended.conf";
-        assert_eq!(found[2].file, Path::new(last));
-    }
-
-    proptest::proptest! {
-        #[test]
-        fn no_value_panics(value in "[0-9. a-zµ\\\\\n-]{0,30}") {
-            limit_in(&format!("[Login]\nInhibitDelayMaxSec={value}"));
-        }
     }
 }

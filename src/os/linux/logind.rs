@@ -6,17 +6,20 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
+use zbus::OwnedFd;
 use zbus::proxy::CacheProperties;
-use zbus::{Connection, OwnedFd};
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(5);
-/// At a shutdown the limit is read again, since it changes with no signal. Past this wait, the
-/// drain begins by the last one read.
+use super::bus::{self, Bus, CALL_TIMEOUT};
+
+/// logind's limit changes with no signal, so it is read again at a shutdown. If logind takes longer
+/// than this to answer, the drain starts with the last limit that was read.
 const LIMIT_TIMEOUT: Duration = Duration::from_millis(300);
 const DEFAULT_LIMIT: Duration = Duration::from_secs(5);
 /// logind reports `infinity` as the largest number.
 const LONGEST_LIMIT: Duration = Duration::from_hours(24);
-const RETRY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+/// How often logind's state is read again while nothing happens.
 const REFRESH: Duration = Duration::from_secs(60);
 
 #[zbus::proxy(
@@ -39,37 +42,53 @@ pub trait Manager {
     fn inhibit_delay_max_usec(&self) -> zbus::Result<u64>;
 }
 
-/// Connects to the system bus, or to `DBUS_SYSTEM_BUS_ADDRESS`. Every call on it has a timeout.
-pub async fn connect() -> Result<Connection, String> {
-    let builder = zbus::connection::Builder::system().method_timeout(CALL_TIMEOUT);
-    let failed = |why: String| {
-        let fix = match why.contains("AppArmor") {
-            true => "run the container with the AppArmor profile `Unconfined`",
-            false => "run as root with the host's /run/dbus mounted, and check that dbus is up",
-        };
-        format!("cannot connect to the system bus: {why}; {fix}")
-    };
-    match timeout(CALL_TIMEOUT, builder.build()).await {
-        Ok(bus) => bus.map_err(|error| failed(error.to_string())),
-        Err(_) => Err(failed("no answer".into())),
-    }
-}
-
-pub async fn manager(bus: &Connection) -> zbus::Result<ManagerProxy<'static>> {
+/// Makes a proxy for logind's manager object.
+pub async fn manager(bus: &Bus) -> zbus::Result<ManagerProxy<'static>> {
     // logind's properties change with no signal, so a cache would go stale.
     let builder = ManagerProxy::builder(bus).cache_properties(CacheProperties::No);
     builder.build().await
 }
 
+/// What logind reports at one moment, about every process's locks.
+#[derive(Clone, Debug)]
+pub struct LogindState {
+    /// logind's `InhibitDelayMaxSec`.
+    pub limit: Duration,
+    /// The `who` of each delay lock on shutdown.
+    pub lock_holders: Vec<String>,
+    pub shutting_down: bool,
+}
+
+/// Reads logind's state, and takes no lock.
+pub async fn state(bus: &Bus) -> Result<LogindState, String> {
+    let read = async {
+        let manager = manager(bus).await?;
+        let locks: Vec<(String, String, String, String, u32, u32)> =
+            manager.inner().call("ListInhibitors", &()).await?;
+        zbus::Result::Ok(LogindState {
+            limit: Duration::from_micros(manager.inhibit_delay_max_usec().await?),
+            shutting_down: manager.preparing_for_shutdown().await?,
+            lock_holders: locks
+                .into_iter()
+                .filter(|(what, _who, _why, mode, ..)| what.contains("shutdown") && mode == "delay")
+                .map(|(_what, who, ..)| who)
+                .collect(),
+        })
+    };
+    read.await
+        .map_err(|error| format!("logind does not answer: {error}"))
+}
+
+/// The state of lastcall's own delay lock.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Status {
-    /// The first attempt to reach logind has ended, one way or the other.
+pub struct LockStatus {
+    /// Whether the first attempt to reach logind has ended, in success or not.
     pub tried: bool,
     pub held: bool,
     /// logind's `InhibitDelayMaxSec`.
     pub limit: Option<Duration>,
     /// Why a shutdown would go unheard, or not be held up.
-    pub fault: Option<String>,
+    pub error: Option<String>,
 }
 
 #[derive(Default)]
@@ -78,20 +97,22 @@ struct Lock {
     shutting_down: bool,
 }
 
+/// A handle on the delay lock. Clones share the lock, which `run` takes and keeps.
 #[derive(Clone, Default)]
 pub struct Logind {
     lock: Arc<Mutex<Lock>>,
-    status: watch::Sender<Status>,
-    bus: watch::Sender<Option<Connection>>,
+    status: watch::Sender<LockStatus>,
+    bus: watch::Sender<Option<Bus>>,
 }
 
 impl Logind {
-    pub fn status(&self) -> watch::Receiver<Status> {
+    /// Subscribes to changes of the lock.
+    pub fn status(&self) -> watch::Receiver<LockStatus> {
         self.status.subscribe()
     }
 
-    /// The current connection, for other uses of the bus.
-    pub fn bus(&self) -> watch::Receiver<Option<Connection>> {
+    /// Subscribes to the current connection, for other uses of the bus.
+    pub fn bus(&self) -> watch::Receiver<Option<Bus>> {
         self.bus.subscribe()
     }
 
@@ -104,13 +125,13 @@ impl Logind {
         released
     }
 
-    /// Runs for ever. `emit` gets the instant at which logind stops waiting, or `None` when no
-    /// shutdown is pending. Without `hold` it only listens.
+    /// Follows logind for ever. `emit` gets the instant at which logind stops waiting, or `None`
+    /// when no shutdown is pending. If `hold` is false, no lock is taken.
     pub async fn run(self, hold: bool, emit: impl Fn(Option<Instant>)) {
-        let mut retry = RETRY.0;
+        let mut retry = FIRST_RETRY;
         loop {
             let began = Instant::now();
-            let fault = match connect().await {
+            let error = match bus::connect().await {
                 Ok(bus) => {
                     self.bus.send_replace(Some(bus.clone()));
                     tokio::select! {
@@ -118,27 +139,23 @@ impl Logind {
                         () = bus.closed() => "the system bus went away".to_owned(),
                     }
                 }
-                Err(fault) => fault,
+                Err(error) => error,
             };
             self.bus.send_replace(None);
-            self.report(Some(fault));
-            if began.elapsed() > RETRY.1 {
-                retry = RETRY.0;
+            self.report(Some(error));
+            if began.elapsed() > LONGEST_RETRY {
+                retry = FIRST_RETRY;
             }
             sleep(retry).await;
-            retry = (retry * 2).min(RETRY.1);
+            retry = (retry * 2).min(LONGEST_RETRY);
         }
     }
 
-    async fn follow(
-        &self,
-        bus: &Connection,
-        hold: bool,
-        emit: &impl Fn(Option<Instant>),
-    ) -> zbus::Error {
+    /// Follows logind on one connection. Returns only if its signals cannot be subscribed to.
+    async fn follow(&self, bus: &Bus, hold: bool, emit: &impl Fn(Option<Instant>)) -> zbus::Error {
         let subscribe = async {
             let manager = manager(bus).await?;
-            // These take signals only from the name's current owner.
+            // These streams take signals only from the name's current owner.
             let signals = manager.receive_prepare_for_shutdown().await?;
             let owners = manager.inner().receive_owner_changed().await?;
             Ok((manager, signals, owners))
@@ -151,18 +168,21 @@ impl Logind {
         let mut wants_lock = hold;
         loop {
             wants_lock |= hold && self.lock().fd.is_none();
-            let fault = self.sync(&manager, &mut wants_lock, emit).await.err();
-            let pause = if fault.is_some() { RETRY.1 } else { REFRESH };
-            let fault = fault.map(|error| {
+            let synced = self.sync(&manager, &mut wants_lock, emit).await;
+            let error = synced.err().map(|error| {
                 format!("logind does not grant a delay lock: {error}; run as root, on a host with systemd-logind")
             });
-            if let Some(fault) = fault
-                .as_ref()
-                .filter(|_| self.status.borrow().fault != fault)
+            if let Some(message) = &error
+                && self.status.borrow().error != error
             {
-                tracing::warn!("{fault}");
+                tracing::warn!("{message}");
             }
-            self.report(fault);
+            let pause = if error.is_some() {
+                LONGEST_RETRY
+            } else {
+                REFRESH
+            };
+            self.report(error);
             let pause = sleep(pause);
             tokio::pin!(pause);
             loop {
@@ -198,12 +218,15 @@ impl Logind {
         if *wants_lock {
             let why = "Stopping workloads before the machine goes away";
             match manager.inhibit("shutdown", "lastcall", why, "delay").await {
-                Ok(fd) => (self.lock().fd, *wants_lock) = (Some(fd), false),
+                Ok(fd) => {
+                    self.lock().fd = Some(fd);
+                    *wants_lock = false;
+                }
                 Err(error) => refusal = Some(error),
             }
         }
         if manager.preparing_for_shutdown().await? {
-            // logind grants no lock now, and that is no fault.
+            // logind grants no lock during a shutdown, so a refusal is no error.
             self.on_shutdown(manager, emit).await;
             return Ok(());
         }
@@ -218,7 +241,7 @@ impl Logind {
         let heard_before = std::mem::replace(&mut self.lock().shutting_down, true);
         let limit = || self.status.borrow().limit;
         let mut reading = std::pin::pin!(self.read_limit(manager));
-        // A guess would let go of the lock early, so with no limit known the answer is waited for.
+        // If no limit is known yet, wait for the answer: a guess could release the lock early.
         let patience = limit().map_or(CALL_TIMEOUT, |_| LIMIT_TIMEOUT);
         let late = timeout(patience, &mut reading).await.is_err();
         let assumed = limit().unwrap_or(DEFAULT_LIMIT);
@@ -228,7 +251,7 @@ impl Logind {
             && reading.await.is_ok()
             && let Some(real) = limit().filter(|real| *real != assumed)
         {
-            // Hearing of a shutdown again moves no deadline, so the first word is taken back.
+            // The agent keeps the first deadline of a shutdown, so cancel it to set the real one.
             emit(None);
             emit(Some(began + real));
         }
@@ -240,18 +263,21 @@ impl Logind {
         Ok(())
     }
 
-    /// For whoever changes the limit, so that it shows at once.
+    /// Records logind's limit. Code that changes the limit calls this, so that the status shows it
+    /// at once.
     pub fn note_limit(&self, limit: Duration) {
         let limit = Some(limit.min(LONGEST_LIMIT));
-        (self.status)
+        self.status
             .send_if_modified(|status| std::mem::replace(&mut status.limit, limit) != limit);
     }
 
-    fn report(&self, fault: Option<String>) {
+    fn report(&self, error: Option<String>) {
         let held = self.lock().fd.is_some();
         self.status.send_if_modified(|status| {
             let before = status.clone();
-            (status.tried, status.held, status.fault) = (true, held, fault);
+            status.tried = true;
+            status.held = held;
+            status.error = error;
             *status != before
         });
     }

@@ -1,4 +1,4 @@
-//! systemd's own manager object.
+//! The calls to systemd's manager that are not about stopping and starting a drain's units.
 
 use zbus::Connection;
 use zbus::proxy::CacheProperties;
@@ -8,14 +8,25 @@ use zbus::proxy::CacheProperties;
     default_service = "org.freedesktop.systemd1",
     default_path = "/org/freedesktop/systemd1"
 )]
-pub trait Systemd {
+trait Systemd {
     fn kill_unit(&self, name: &str, whom: &str, signal: i32) -> zbus::Result<()>;
 
     #[zbus(property)]
     fn version(&self) -> zbus::Result<String>;
 }
 
-pub async fn connect(bus: &Connection) -> zbus::Result<SystemdProxy<'static>> {
+/// systemd's version as the distribution writes it, or `None` if systemd does not answer.
+pub async fn version(bus: &Connection) -> Option<String> {
+    proxy(bus).await.ok()?.version().await.ok()
+}
+
+/// Sends SIGHUP to a unit's main process.
+pub(super) async fn hang_up(bus: &Connection, unit: &str) -> zbus::Result<()> {
+    const SIGHUP: i32 = 1;
+    proxy(bus).await?.kill_unit(unit, "main", SIGHUP).await
+}
+
+async fn proxy(bus: &Connection) -> zbus::Result<SystemdProxy<'static>> {
     let builder = SystemdProxy::builder(bus).cache_properties(CacheProperties::No);
     builder.build().await
 }

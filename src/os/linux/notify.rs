@@ -1,4 +1,4 @@
-//! Readiness, the status line and the watchdog of a `Type=notify` unit.
+//! Tells systemd that a `Type=notify` unit is ready and alive, and sets its status line.
 
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
@@ -7,55 +7,76 @@ use sd_notify::NotifyState;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
-const QUEUE: usize = 16;
-const PET_EVERY: Duration = Duration::from_secs(1);
-const LAST_WORD: Duration = Duration::from_millis(500);
+const QUEUE_LENGTH: usize = 16;
+const WATCHDOG_INTERVAL: Duration = Duration::from_secs(1);
+const STOPPING_TIMEOUT: Duration = Duration::from_millis(500);
 
-enum Job {
-    Alive(String),
-    Stopping(oneshot::Sender<()>),
+enum Notification {
+    Alive {
+        status: String,
+    },
+    /// Dropping `sent` tells the caller that the notification has gone out.
+    Stopping {
+        sent: oneshot::Sender<()>,
+    },
 }
 
-/// Sends from a thread of its own, since a send blocks while systemd is too busy to read.
+struct LastStatus {
+    status: String,
+    at: Instant,
+}
+
+/// Sends notifications from a thread of its own, since a send blocks while systemd is too busy to
+/// read.
 pub struct Notifier {
-    jobs: SyncSender<Job>,
-    last: Option<(String, Instant)>,
+    sender: SyncSender<Notification>,
+    last: Option<LastStatus>,
 }
 
 impl Notifier {
-    /// Absent unless systemd is listening.
+    /// Returns `None` unless systemd is listening.
     pub fn start() -> Option<Self> {
         std::env::var_os("NOTIFY_SOCKET")?;
-        let (jobs, queue) = mpsc::sync_channel(QUEUE);
+        let (sender, queue) = mpsc::sync_channel(QUEUE_LENGTH);
         let send = move || {
             let mut first = true;
-            for job in queue {
-                let _ = match job {
-                    Job::Alive(line) => {
-                        let states = [NotifyState::Status(&line), NotifyState::Watchdog];
+            for notification in queue {
+                let _ = match notification {
+                    Notification::Alive { status } => {
+                        let states = [NotifyState::Status(&status), NotifyState::Watchdog];
                         let ready = std::mem::take(&mut first).then_some(NotifyState::Ready);
                         sd_notify::notify(&Vec::from_iter(states.into_iter().chain(ready)))
                     }
-                    Job::Stopping(_sent) => sd_notify::notify(&[NotifyState::Stopping]),
+                    Notification::Stopping { sent: _sent } => {
+                        sd_notify::notify(&[NotifyState::Stopping])
+                    }
                 };
             }
         };
         std::thread::Builder::new().spawn(send).ok()?;
-        Some(Self { jobs, last: None })
+        Some(Self { sender, last: None })
     }
 
-    /// The first call also says that the service is ready.
+    /// Resets the watchdog and sets the status line. The first call also reports that the service
+    /// is ready. An unchanged status is sent at most once in `WATCHDOG_INTERVAL`.
     pub fn alive(&mut self, status: String) {
-        let said = |(line, at): &(String, Instant)| *line == status && at.elapsed() < PET_EVERY;
-        if !self.last.as_ref().is_some_and(said) {
-            let _ = self.jobs.try_send(Job::Alive(status.clone()));
-            self.last = Some((status, Instant::now()));
+        if let Some(last) = &self.last
+            && last.status == status
+            && last.at.elapsed() < WATCHDOG_INTERVAL
+        {
+            return;
         }
+        self.last = Some(LastStatus {
+            status: status.clone(),
+            at: Instant::now(),
+        });
+        let _ = self.sender.try_send(Notification::Alive { status });
     }
 
+    /// Reports that the service is stopping, and waits briefly for that to be sent.
     pub async fn stopping(&self) {
         let (sent, wait) = oneshot::channel();
-        let _ = self.jobs.try_send(Job::Stopping(sent));
-        let _ = timeout(LAST_WORD, wait).await;
+        let _ = self.sender.try_send(Notification::Stopping { sent });
+        let _ = timeout(STOPPING_TIMEOUT, wait).await;
     }
 }

@@ -4,6 +4,7 @@ use futures_util::StreamExt;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
 
+/// SIGTERM, SIGINT or SIGHUP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
     Terminate,
@@ -12,15 +13,17 @@ pub enum Signal {
     Hangup,
 }
 
+/// Receives the process's signals as a stream.
 pub struct Listener(Signals);
 
 impl Listener {
-    /// From here on these signals no longer end the process by themselves.
+    /// Installs the handlers. After this call, these signals no longer end the process by
+    /// themselves.
     pub fn new() -> std::io::Result<Self> {
         Signals::new([SIGTERM, SIGINT, SIGHUP]).map(Self)
     }
 
-    /// Cancel-safe.
+    /// Waits for the next signal. Cancelling the wait loses none.
     pub async fn next(&mut self) -> Signal {
         match self.0.next().await {
             Some(SIGINT) => Signal::Interrupt,
