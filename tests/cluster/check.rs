@@ -1,4 +1,5 @@
-//! `lastcall check` on a live cluster. It reads every Node, so each test has its own.
+//! `lastcall check` on a live cluster. The command reads every Node, so each test starts a
+//! cluster of its own.
 
 mod hints;
 mod live;
@@ -21,7 +22,7 @@ fn node(name: &str, zone: Option<&str>, cpu: &str, ready: bool) -> Node {
     }))
 }
 
-/// The exit status and the JSON output.
+/// Runs a command, and returns its exit status and the JSON output.
 async fn lastcall(kubeconfig: &Path, args: &[&str]) -> (i32, Value) {
     let command = Lastcall::new(env!("CARGO_BIN_EXE_lastcall"), args).args(&["-o", "json"]);
     let running = command.kubeconfig(kubeconfig).spawn();

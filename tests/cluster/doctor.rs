@@ -27,11 +27,10 @@ impl Machine {
     }
 
     async fn lock(&self, who: &str) -> zbus::OwnedFd {
-        let (bus, name) = (self.logind.connect().await, Some("org.freedesktop.login1"));
-        let (path, manager) = (
-            "/org/freedesktop/login1",
-            Some("org.freedesktop.login1.Manager"),
-        );
+        let bus = self.logind.connect().await;
+        let name = Some("org.freedesktop.login1");
+        let path = "/org/freedesktop/login1";
+        let manager = Some("org.freedesktop.login1.Manager");
         let arguments = ("shutdown", who, "a test", "delay");
         let reply = bus.call_method(name, path, manager, "Inhibit", &arguments);
         reply.await.unwrap().body().deserialize().unwrap()

@@ -22,7 +22,8 @@ pub async fn install(cluster: &Cluster, values: &[&str]) -> String {
     let node = cluster.node().await;
     let unbound = cluster.with_token(&cluster.token(NAMESPACE, "lastcall-agent", None).await);
     until("the policy to be in force", secs(60), async || {
-        let (path, patch) = (node.path(), json!({}));
+        let path = node.path();
+        let patch = json!({});
         unbound.request("PATCH", &path, MERGE_PATCH, &patch).await.0 == 422
     })
     .await;
@@ -51,5 +52,7 @@ pub async fn agent_token(cluster: &Cluster, node: &TestNode) -> String {
         .label("app.kubernetes.io/component", "agent")
         .set(json!({"spec": {"serviceAccountName": "lastcall-agent"}}));
     cluster.create(pod).await;
-    (cluster.token(NAMESPACE, "lastcall-agent", Some(&name))).await
+    cluster
+        .token(NAMESPACE, "lastcall-agent", Some(&name))
+        .await
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{items, lastcall, node};
 
-/// `HINT_CLUSTERS` asks for more.
+/// How many clusters are generated, unless `HINT_CLUSTERS` asks for more.
 const CLUSTERS: u64 = 25;
 const SERVICES: usize = 8;
 const NAMESPACE: &str = "hints";
@@ -17,13 +17,13 @@ const PODS: &str = "/api/v1/namespaces/hints/pods";
 const SERVICES_PATH: &str = "/api/v1/namespaces/hints/services";
 const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/hints/endpointslices";
 
-/// By Service, whether it has hints.
+/// Whether each Service has hints, by its name.
 type Hinted = BTreeMap<String, bool>;
 
 struct Generated {
     nodes: Vec<Value>,
     pods: Vec<GeneratedPod>,
-    /// Each selects the pods that have its name as a label.
+    /// A Service selects the pods that have its name as a label.
     services: Vec<String>,
     victim: String,
 }
@@ -38,11 +38,13 @@ fn generate(seed: u64) -> Generated {
     let mut random = fastrand::Rng::with_seed(seed);
     let zones = random.choice([1, 2, 2, 2, 2, 3, 3, 3, 3, 4]).unwrap();
     // Equal nodes put many Services exactly on the edge of the rule.
-    let sizes = match random.bool() {
-        true => &["4"][..],
-        false => &["2", "4", "4", "1900m", "3860m", "7820m"],
+    let sizes = if random.bool() {
+        &["4"][..]
+    } else {
+        &["2", "4", "4", "1900m", "3860m", "7820m"]
     };
-    let (mut nodes, mut hosts) = (Vec::new(), Vec::new());
+    let mut nodes = Vec::new();
+    let mut hosts = Vec::new();
     for index in 0..random.usize(zones.max(2)..=8) {
         let name = format!("n{seed}-{index}");
         let zone = Some(format!("z{}", index % zones)).filter(|_| random.u8(..40) > 0);
@@ -93,11 +95,11 @@ async fn create(cluster: &Cluster, generated: &Generated) {
     join_all(generated.pods.iter().enumerate().map(async |(index, pod)| {
         let name = format!("{}-{index}", pod.node);
         let object = Pod::new(NAMESPACE, &name).on(&pod.node);
-        (cluster.create(pod.services.iter().fold(object, |pod, name| pod.label(name, "in")))).await;
+        cluster.create(pod.services.iter().fold(object, |pod, name| pod.label(name, "in"))).await;
         let ip = format!("10.9.0.{}", index + 1);
         let conditions = json!([{"type": "Ready", "status": if pod.ready { "True" } else { "False" }}]);
         let status = json!({"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}], "conditions": conditions});
-        (cluster.patch(&format!("{PODS}/{name}/status"), json!({"status": status}))).await;
+        cluster.patch(&format!("{PODS}/{name}/status"), json!({"status": status})).await;
     }))
     .await;
     join_all(generated.services.iter().enumerate().map(|(index, name)| {
@@ -148,7 +150,7 @@ async fn observe(cluster: &Cluster, generated: &Generated) -> Hinted {
     panic!("the hints never settled");
 }
 
-/// `None` until the Service's slices are from this round, and hold the pods that there are.
+/// Returns `None` until the Service's slices are from this round, and hold the pods that there are.
 fn has_hints(
     slices: &[Value],
     generated: &Generated,
@@ -162,10 +164,10 @@ fn has_hints(
         .iter()
         .flat_map(|slice| items(&slice["endpoints"]))
         .collect();
-    let ready: Vec<_> = (endpoints
+    let ready: Vec<_> = endpoints
         .iter()
-        .filter(|e| e["conditions"]["ready"] == true))
-    .collect();
+        .filter(|e| e["conditions"]["ready"] == true)
+        .collect();
     let pods = || {
         generated
             .pods
@@ -206,7 +208,9 @@ async fn predicted_hints_are_those_of_the_controller_manager() {
         assert_eq!(predicted(&report, "now"), before, "seed {seed}: {report:#}");
 
         let on_victim = format!("fieldSelector=spec.nodeName={victim}");
-        (cluster.delete(&format!("{PODS}?gracePeriodSeconds=0&{on_victim}"))).await;
+        cluster
+            .delete(&format!("{PODS}?gracePeriodSeconds=0&{on_victim}"))
+            .await;
         cluster.delete(&format!("/api/v1/nodes/{victim}")).await;
         generated.pods.retain(|pod| pod.node != victim);
         let after = observe(&cluster, &generated).await;

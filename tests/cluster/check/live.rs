@@ -12,9 +12,12 @@ async fn three_zones() -> Cluster {
     cluster.namespace("shop").await;
     let mut endpoints = Vec::new();
     for (index, zone) in ["a", "b", "c"].into_iter().enumerate() {
-        let (member, worker) = (format!("member-{zone}"), format!("worker-{zone}"));
+        let member = format!("member-{zone}");
+        let worker = format!("worker-{zone}");
         let member = node(&member, Some(zone), "2", true);
-        (cluster.create(member.label("node-role.kubernetes.io/control-plane", ""))).await;
+        cluster
+            .create(member.label("node-role.kubernetes.io/control-plane", ""))
+            .await;
         cluster
             .create(node(&worker, Some(zone), "3860m", true))
             .await;

@@ -24,7 +24,8 @@ async fn protected() -> (TestNode, Machine, zbus::OwnedFd) {
 
 #[tokio::test]
 async fn permissions_and_admission() {
-    let (cluster, (node, machine, _lock)) = (installed().await, protected().await);
+    let cluster = installed().await;
+    let (node, machine, _lock) = protected().await;
     let run = |kubeconfig: &Path, more: &str| {
         doctor(&machine, &node.name, kubeconfig, &format!("{NO_ACK}{more}"))
     };
@@ -46,8 +47,10 @@ async fn permissions_and_admission() {
 
 #[tokio::test]
 async fn the_wrong_node_or_no_api_server() {
-    let (cluster, (node, machine, _lock)) = (installed().await, protected().await);
-    let (admin, other) = (cluster.kubeconfig(), cluster.node().await);
+    let cluster = installed().await;
+    let (node, machine, _lock) = protected().await;
+    let admin = cluster.kubeconfig();
+    let other = cluster.node().await;
     expect(
         doctor(&machine, &other.name, &admin, NO_ACK),
         &["vm-name-mismatch"],
@@ -66,7 +69,8 @@ async fn the_wrong_node_or_no_api_server() {
 
 #[tokio::test]
 async fn rival_drainers() {
-    let (cluster, (node, machine, _lock)) = (installed().await, protected().await);
+    let cluster = installed().await;
+    let (node, machine, _lock) = protected().await;
     let agent = cluster.kubeconfig_for_token(&agent_token(cluster, &node).await);
     node.run([node.pod("kured").label("name", "kured")]).await;
     let aks = json!({"metadata": {"labels": {"kubernetes.azure.com/cluster": "MC_lab"}}});
@@ -77,7 +81,8 @@ async fn rival_drainers() {
 
 #[tokio::test]
 async fn a_controller_is_alive_while_its_lease_is_renewed_whatever_the_clocks_say() {
-    let (cluster, (node, machine, _lock)) = (installed().await, protected().await);
+    let cluster = installed().await;
+    let (node, machine, _lock) = protected().await;
     let run = || {
         doctor(&machine, &node.name, &cluster.kubeconfig(), "{}")
             .env("POD_NAMESPACE", &node.namespace)

@@ -18,7 +18,10 @@ async fn agent(machine: &Machine) -> Running {
 async fn gauge_reads(agent: &Running, finding: &str, value: u8) {
     let line = format!("lastcall_doctor_findings{{finding=\"{finding}\"}} {value}\n");
     until(&line, secs(30), async || {
-        (agent.get("/metrics").await).is_some_and(|(_, text)| text.contains(&line))
+        agent
+            .get("/metrics")
+            .await
+            .is_some_and(|(_, text)| text.contains(&line))
     })
     .await;
 }
@@ -94,7 +97,8 @@ async fn a_higher_limit_is_never_lowered() {
 #[tokio::test]
 async fn the_gauge_follows_a_finding_and_the_api_server_is_left_alone_meanwhile() {
     let cluster = installed().await;
-    let (node, proxy) = (cluster.node().await, ApiProxy::start(cluster));
+    let node = cluster.node().await;
+    let proxy = ApiProxy::start(cluster);
     let machine = Machine::new(&node.vm).await;
     let agent = machine.lastcall(&["agent", "--node", &node.name], "ack: {required: false}");
     let agent = agent.kubeconfig(proxy.kubeconfig()).start().await;

@@ -42,9 +42,10 @@ async fn render(values: &str) -> Result<Vec<Value>, String> {
     let mut helm = Command::new("helm");
     helm.args(["template", "lastcall", CHART, "--set", values]);
     let helm = Process::spawn("helm", &mut helm);
-    match helm.wait(secs(60)).await.success() {
-        true => Ok(serde_saphyr::from_multiple(&helm.stdout()).unwrap()),
-        false => Err(helm.stderr()),
+    if helm.wait(secs(60)).await.success() {
+        Ok(serde_saphyr::from_multiple(&helm.stdout()).unwrap())
+    } else {
+        Err(helm.stderr())
     }
 }
 

@@ -30,7 +30,7 @@ fn allowed((status, reply): (u16, Value)) {
     assert!((200..300).contains(&status), "{status} {reply}");
 }
 
-/// By the rule whose message has `why`, and not by an error in the policy.
+/// Asserts a refusal by the rule whose message has `why`, and not by an error in the policy.
 #[track_caller]
 fn refused((status, reply): (u16, Value), why: &str) {
     let message = reply["message"].as_str().unwrap_or_default();
@@ -109,7 +109,9 @@ async fn an_agent_stops_only_its_own_pods_except_by_eviction() {
     };
     let condition = |kind| json!({"status": {"conditions": [{"type": kind, "status": "True"}]}});
     let delete = async |node: &TestNode| {
-        (agent.request("DELETE", &node.pod_path("a"), JSON, &Value::Null)).await
+        agent
+            .request("DELETE", &node.pod_path("a"), JSON, &Value::Null)
+            .await
     };
     let evict = async |node: &TestNode, name: &str| {
         let body =

@@ -77,7 +77,8 @@ async fn it_waits_for_a_drain_and_strands_no_mark_or_down() {
             .kubeconfig(cluster.kubeconfig_for_token(&token))
     };
     let hook = || {
-        (bare().config(config["data"]["config.yaml"].as_str().unwrap()))
+        bare()
+            .config(config["data"]["config.yaml"].as_str().unwrap())
             .arm(&arm)
             .env("AZURE_CLIENT_SECRET", SECRET)
     };
@@ -98,7 +99,9 @@ async fn it_waits_for_a_drain_and_strands_no_mark_or_down() {
         &cluster.get("/api/v1/nodes/draining").await
     ));
 
-    (cluster.delete("/api/v1/namespaces/lastcall/pods/draining?gracePeriodSeconds=0")).await;
+    cluster
+        .delete("/api/v1/namespaces/lastcall/pods/draining?gracePeriodSeconds=0")
+        .await;
     arm.revoke("backendAddressPools/write");
     run(hook(), 1, "may still be Down").await;
     arm.heal();

@@ -112,7 +112,7 @@ fn the_grid_counts_working_nodes_by_role() {
         &cluster("w0 - -, c1 a - cp, w1 a - 2, w2 a - spot, w3 a - down"),
         &[],
     );
-    let rows = (report.zones.iter()).map(|r| {
+    let rows = report.zones.iter().map(|r| {
         (
             r.zone.as_deref(),
             r.control_plane,

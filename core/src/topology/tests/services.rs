@@ -184,7 +184,8 @@ fn a_zone_that_loses_its_last_endpoint_spreads_its_traffic_over_the_rest() {
     let finding = losing(&cluster, "a1").pop().unwrap();
     assert_eq!(finding.zones, ["a"]);
     // Of five nodes, b and c keep two each, and a's one is split three ways.
-    let (b, c) = (0.4 + 0.2 / 3.0, 0.2 + 0.2 / 3.0);
+    let b = 0.4 + 0.2 / 3.0;
+    let c = 0.2 + 0.2 / 3.0;
     for (load, expected) in finding.load.iter().zip([b, c]) {
         assert!((load.share - expected).abs() < 1e-9, "{load:?}");
     }
