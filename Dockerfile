@@ -1,6 +1,6 @@
 # docker buildx build --platform linux/amd64,linux/arm64 --tag YOUR_REGISTRY/lastcall:TAG --push .
 
-# It cross-compiles, since an emulated compiler is many times slower.
+# The build stage cross-compiles, since an emulated compiler is many times slower.
 FROM --platform=$BUILDPLATFORM rust:1.95-bookworm AS build
 ARG TARGETARCH
 RUN set -eu; \
@@ -20,7 +20,7 @@ LABEL org.opencontainers.image.title="lastcall" \
       org.opencontainers.image.description="Gets work off an Azure VM before the VM goes away" \
       org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=build /out/ /
-# So that `kubectl exec POD -- lastcall doctor` finds it.
+# This lets `kubectl exec POD -- lastcall doctor` find the binary.
 ENV PATH=/
 # The agent's pod asks for uid 0, which logind requires. Nothing else needs it.
 USER 65532:65532

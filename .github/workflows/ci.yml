@@ -24,6 +24,8 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
+      - name: Test the core alone, which fails fastest
+        run: scripts/test unit core
       - run: scripts/test
       - name: Check for advisories
         run: PATH=$HOME/.cache/lastcall-lab/checkers/bin:$PATH cargo deny check advisories
