@@ -90,3 +90,39 @@ pub async fn url(target: &WebhookTarget) -> Result<reqwest::Url, String> {
     url.filter(|url| matches!(url.scheme(), "http" | "https"))
         .ok_or_else(|| "its URL must start with https:// or http://".into())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use lab::http::{Server, reply};
+
+    use super::*;
+
+    /// Delivers to a server that gives `statuses` in turn. Returns the result and the request count.
+    async fn deliver_to(statuses: &'static [u16]) -> (Result<(), String>, usize) {
+        let requests = Arc::new(AtomicUsize::new(0));
+        let counter = requests.clone();
+        let server = Server::start("127.0.0.1", None, move |_| {
+            let mut response = reply(statuses[counter.fetch_add(1, Ordering::Relaxed)], "");
+            response.headers_mut().insert(RETRY_AFTER, 0.into());
+            async { Some(response) }
+        });
+        let target = WebhookTarget::Url(format!("http://{}/", server.address()));
+        let client = Client::builder().no_proxy().build().unwrap();
+        let result = deliver(&client, &target, "{}").await;
+        (result, requests.load(Ordering::Relaxed))
+    }
+
+    #[tokio::test]
+    async fn only_transient_errors_are_retried_and_only_five_times() {
+        assert_eq!(deliver_to(&[408, 429, 503, 204]).await, (Ok(()), 4));
+
+        let why = "it answered 404 Not Found; check its URL and format";
+        assert_eq!(deliver_to(&[404, 200]).await, (Err(why.into()), 1));
+
+        let why = "it answered 502 Bad Gateway, on the last of 5 tries";
+        assert_eq!(deliver_to(&[502; 6]).await, (Err(why.into()), 5));
+    }
+}
