@@ -20,9 +20,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use lastcall_core::action::{Action, Exit, Observation};
+use lastcall_core::agent::{AgentState, Input, Mode};
 use lastcall_core::config::{Config, EventAction, Settings};
-use lastcall_core::drain::{Action, Exit, Input, Machine, Mode, News, Report, Shutdown};
 use lastcall_core::protocol::Reason;
+use lastcall_core::report::Report;
+use lastcall_core::warning::Shutdown;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -31,6 +34,7 @@ use self::inbox::{Inbox, Message};
 use self::reload::Layers;
 pub use self::state_file::parse as parse_state;
 use self::telemetry::Telemetry;
+use crate::cloud::azure::events::vm_name_in;
 use crate::kubernetes::Kube;
 use crate::os::linux::cgroups;
 use crate::os::linux::clock::Clock;
@@ -73,13 +77,23 @@ impl Options {
 
 /// What the loop shares with the HTTP port.
 struct State {
-    machine: Machine,
+    machine: AgentState,
     clock: Clock,
     turned: Instant,
     group: Option<String>,
     health: Health,
     /// The last drain's final notice.
     last: Option<lastcall_core::protocol::Notice>,
+    /// The VM's name, as instance metadata gives it.
+    instance_name: Option<String>,
+}
+
+impl State {
+    /// The name under which events list this VM.
+    fn vm_name(&self) -> Option<String> {
+        let from_node = || vm_name_in(self.machine.node()?.provider_id.as_deref()?);
+        self.instance_name.clone().or_else(from_node)
+    }
 }
 
 /// For each source of news: `None` until it has been tried, and then how that went.
@@ -198,10 +212,10 @@ impl Starting {
             if let Some(notice) = simulation
                 && agent.is_ready_to_simulate()?
             {
-                agent.receive(Message::Input(Input::Simulate(
-                    Reason::SpotEviction,
+                agent.receive(Message::Input(Input::Simulate {
+                    reason: Reason::SpotEviction,
                     notice,
-                )));
+                }));
                 simulation = None;
             }
             let warm_by = started + agent.warm_up();
@@ -240,8 +254,13 @@ impl Agent {
         match message {
             Message::Input(input) => state.machine.handle(now, input),
             Message::Health(part, result) => *part(&mut state.health) = Some(result),
+            Message::Events(reply) => {
+                if let Some(warnings) = reply.into_warnings(state.vm_name().as_deref()) {
+                    state.machine.handle(now, Input::Warnings(warnings));
+                }
+            }
             Message::Instance(instance) => {
-                state.machine.handle(now, Input::VmName(instance.name));
+                state.instance_name = Some(instance.name);
                 self.layers.set_tags(instance.tags);
             }
             Message::Config(config) => self.layers.set_config(config),
@@ -260,7 +279,7 @@ impl Agent {
         let draining = self.state.lock().machine.is_draining();
         self.telemetry
             .stopping(draining && !now && self.options.mode() == Mode::Live);
-        self.receive(Message::Input(Input::Stop { now }));
+        self.receive(Message::Input(Input::Stop { at_once: now }));
     }
 
     fn warm_up(&self) -> Duration {
@@ -320,14 +339,18 @@ impl Agent {
         for action in step.actions {
             match action {
                 Action::Exit(exit) => turn.exit = Some(exit),
-                Action::Tell(news) => {
+                Action::Emit(news) => {
                     self.telemetry.tell(&news, &state.machine);
-                    self.host.hear(&news);
-                    if let News::Replanned(_, left) = news {
+                    if let Observation::Warning(change) = &news {
+                        self.host.hear(change);
+                    }
+                    if let Observation::DeadlineChanged { left, .. } = news {
                         let margin = state.machine.settings().margin;
                         self.tasks.shorten(left.saturating_sub(margin));
                     }
-                    if let News::Finished(report) | News::Foreseen(report) = news {
+                    if let Observation::DrainFinished(report) | Observation::Previewed(report) =
+                        news
+                    {
                         state.last = Some(report.notice.clone());
                         if self.options.mode() != Mode::Live {
                             turn.reports.push(*report);
@@ -338,13 +361,13 @@ impl Agent {
             }
         }
 
+        state.health.vm_name = state.vm_name();
         let (machine, health) = (&state.machine, &mut state.health);
         let good = |part: &Option<Result<(), String>>| matches!(part, Some(Ok(())));
         health.ready |= match self.standalone {
             true => health.node.is_some(),
             false => good(&health.node) && good(&health.pods) && health.services.is_some(),
         };
-        health.vm_name = machine.vm_name();
         publish(&self.health, health);
         publish(&self.urgent, &machine.is_draining());
         self.exits.follow(machine.stopping_pods());

@@ -2,13 +2,20 @@
 //!
 //! It is internal, and may change in any release. The stable interface is the `lastcall` command.
 
+pub mod action;
+pub mod agent;
 pub mod balancer;
 pub mod config;
 pub mod controller;
 pub mod decode;
-pub mod drain;
+mod drain;
+pub mod pod;
 pub mod protocol;
 pub mod record;
+pub mod report;
 pub mod selector;
+pub mod task;
 pub mod text;
+pub mod time;
 pub mod topology;
+pub mod warning;

@@ -10,7 +10,7 @@ mod progress;
 pub use edit::{Edit, Marks, mark, restore};
 pub use node::{Node, Stored, Taint};
 pub use notice::{Ack, AckResult, Added, Monotonic, Notice, Reason, Source, new_id};
-pub use progress::{Ending, ItemKind, ItemRecord, Outcome, Progress, Stopper};
+pub use progress::{Ending, ItemKind, ItemRecord, Outcome, Progress, StoppedBy};
 
 /// The label, and with `taint: true` the taint, on a Node that is going away.
 pub const DRAINING: &str = "cloudprovider.azure.microsoft.com/draining";
@@ -22,6 +22,9 @@ pub const HOST_ID: &str = "topology.scs.community/host-id";
 pub const HOST_MOVED: &str = "lastcall/host-moved";
 /// The ack's id for a Node that is marked but has no notice.
 pub const MANUAL_ID: &str = "manual";
+
+/// How long after its deadline the notice of a simulation or a rehearsal expires.
+pub const SYNTHETIC_LINGER: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// lastcall's own pods carry `APP_LABEL: lastcall` and `COMPONENT_LABEL: agent` or `controller`.
 pub const APP_LABEL: &str = "app.kubernetes.io/name";

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::protocol::{Ack, AckResult, ItemRecord, Notice, Outcome, Reason, Source, Stopper};
+use crate::protocol::{Ack, AckResult, ItemRecord, Notice, Outcome, Reason, Source, StoppedBy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -113,8 +113,8 @@ impl From<ItemRecord> for Item {
     fn from(seen: ItemRecord) -> Self {
         let verdict = match (seen.ending, seen.by) {
             (Some(_), _) => seen.verdict(),
-            (None, Some(Stopper::Override)) => "unknown, budget overridden".into(),
-            (None, Some(Stopper::Another)) => "unknown, stopped by another".into(),
+            (None, Some(StoppedBy::Override)) => "unknown, budget overridden".into(),
+            (None, Some(StoppedBy::Another)) => "unknown, stopped by another".into(),
             (None, Some(_)) => "unknown, last seen stopping".into(),
             (None, None) => "unknown, not seen to be stopped".into(),
         };

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lastcall_core::drain::{Action, Input, Machine, Stop, WriteError};
+use lastcall_core::action::Action;
+use lastcall_core::agent::{AgentState, Input, WriteError};
+use lastcall_core::pod::{PodTermination, Verb};
 use lastcall_core::protocol::Edit;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -66,10 +68,10 @@ impl Executor {
         }
     }
 
-    pub fn perform(&mut self, action: Action, machine: &Machine) {
+    pub fn perform(&mut self, action: Action, machine: &AgentState) {
         match (action, &self.backend) {
             (Action::ReleaseLock, _) => release_lock(&self.logind, machine),
-            (Action::Run(task, limit), _) => self.tasks.run(task, limit, machine),
+            (Action::Run { task, limit }, _) => self.tasks.run(task, limit, machine),
             (Action::Undo(task), _) => self.tasks.undo(task, machine),
             (Action::AbortTasks, _) => self.tasks.abort(),
             (Action::Approve(id), _) => {
@@ -93,16 +95,23 @@ impl Cluster {
             Action::Evict(stop) => self.evict(stop).await,
             Action::Delete(stop) => {
                 let answer = pods::delete(kube, &stop).await;
-                Input::Deleted(stop.uid, answer)
+                Input::Answered {
+                    uid: stop.uid,
+                    verb: Verb::Delete,
+                    answer,
+                }
             }
-            Action::ReadBudgets(namespaces) => match related::budgets(kube, &namespaces).await {
-                Ok(budgets) => Input::Budgets(budgets),
+            Action::ReadPdbs { namespaces } => match related::budgets(kube, &namespaces).await {
+                Ok(budgets) => Input::Pdbs(budgets),
                 // A kubelet's identity may not read them. Pacing then goes by workload.
                 Err(error) => return tracing::debug!("cannot read budgets: {error}"),
             },
             Action::ResolveClaim(claim) => {
                 let handle = related::volume_handle(kube, &claim).await;
-                Input::Claim(claim, handle.ok())
+                Input::Claim {
+                    claim,
+                    handle: handle.ok(),
+                }
             }
             _ => return,
         });
@@ -118,7 +127,12 @@ impl Cluster {
             Ok(node) => return Ok(node),
             Err(error) => error,
         };
-        let found = |node| inbox.input(Input::NodeInPlaceOf(edit.uid.clone(), node));
+        let found = |node| {
+            inbox.input(Input::NodeInPlaceOf {
+                uid: edit.uid.clone(),
+                found: node,
+            })
+        };
         Err(match error.status {
             // The watch that would bring the newer state may be dead.
             Some(409) => {
@@ -136,7 +150,7 @@ impl Cluster {
         })
     }
 
-    async fn evict(&self, stop: Stop) -> Input {
+    async fn evict(&self, stop: PodTermination) -> Input {
         let place = self.places.acquire().await;
         let mut request = Box::pin(pods::evict(&self.kube, &stop));
         let early = timeout(PLACE_HELD, &mut request).await;
@@ -145,11 +159,15 @@ impl Cluster {
             Ok(answer) => answer,
             Err(_) => request.await,
         };
-        Input::Evicted(stop.uid.clone(), answer)
+        Input::Answered {
+            uid: stop.uid.clone(),
+            verb: Verb::Evict,
+            answer,
+        }
     }
 }
 
-fn release_lock(logind: &Logind, machine: &Machine) {
+fn release_lock(logind: &Logind, machine: &AgentState) {
     match (logind.release(), machine.is_draining()) {
         (true, true) => tracing::warn!("released the shutdown lock, since the time is up"),
         (true, false) => tracing::info!("released the shutdown lock"),
@@ -163,7 +181,10 @@ async fn approve(imds: Imds, id: String, inbox: Inbox) {
         Ok(()) => tracing::info!(event = id, "approved the event, so it may start now"),
         Err(error) => tracing::warn!(event = id, "cannot approve the event: {error}"),
     }
-    inbox.input(Input::Approved(id, result.is_ok()));
+    inbox.input(Input::ApprovalEnded {
+        id,
+        accepted: result.is_ok(),
+    });
 }
 
 async fn power_off(logind: Logind) {

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
-use lastcall_core::drain::{EventStatus, News};
 use lastcall_core::protocol::{HOST_ID, HOST_MOVED, Reason};
 use lastcall_core::selector::is_label_value;
 use lastcall_core::text::segment;
+use lastcall_core::warning::{Timing, WarningChange};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -35,17 +35,20 @@ impl Tracker {
     }
 
     /// Wakes the task if the VM is moving to another host, or has moved.
-    pub fn hear(&self, news: &News) {
+    pub fn hear(&self, change: &WarningChange) {
         // A move counts when its event starts as well as when it ends, since this process does not
         // survive a redeploy.
-        let event_id = match news {
-            News::Event(event, _)
-                if event.moves_the_vm() && event.status == EventStatus::Started =>
+        let event_id = match change {
+            WarningChange::Seen { warning, .. }
+                if warning.moves_host && warning.timing == Timing::Started =>
             {
-                event.id.clone()
+                warning.id.clone()
             }
-            News::EventGone(event, true) if event.moves_the_vm() => event.id.clone(),
-            News::Rebooted(Reason::Redeploy | Reason::SpotEviction) => String::new(),
+            WarningChange::Gone {
+                warning,
+                happened: true,
+            } if warning.moves_host => warning.id.clone(),
+            WarningChange::Rebooted(Reason::Redeploy | Reason::SpotEviction) => String::new(),
             _ => return,
         };
         let _ = self.0.try_send(event_id);

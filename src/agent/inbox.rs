@@ -1,10 +1,11 @@
 //! How the agent's tasks reach its loop.
 
+use lastcall_core::agent::Input;
 use lastcall_core::config::Config;
-use lastcall_core::drain::Input;
 use tokio::sync::mpsc;
 
 use super::Health;
+use crate::cloud::azure::events::Events;
 use crate::cloud::azure::imds::Instance;
 
 pub type HealthPart = fn(&mut Health) -> &mut Option<Result<(), String>>;
@@ -16,6 +17,7 @@ pub type HealthPart = fn(&mut Health) -> &mut Option<Result<(), String>>;
 pub enum Message {
     Input(Input),
     Health(HealthPart, Result<(), String>),
+    Events(Events),
     Instance(Instance),
     Config(Config),
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use lastcall_core::drain::Input;
 use tokio::sync::{Notify, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
@@ -47,7 +46,7 @@ pub async fn poll_events(imds: Imds, inbox: Inbox, metrics: Metrics) {
                     Ok(events) => {
                         (newest_good, failures) = (number, 0);
                         reporter.report(Ok(()));
-                        inbox.input(Input::Events(events));
+                        inbox.send(Message::Events(events));
                     }
                     Err(error) => {
                         failures = FAILURES_TO_REPORT.min(failures + 1);

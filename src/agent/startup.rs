@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use lastcall_core::drain::{Identity, Input, Machine, Mode};
+use lastcall_core::agent::{AgentOptions, AgentState, Input, Mode};
 use lastcall_core::protocol::Node;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -34,19 +34,20 @@ impl Agent {
         let layers = Layers::start(options.config.clone(), options.config_path.clone(), inbox);
         let settings = watch::Sender::new(Arc::new(options.config.base()));
         let (health, urgent) = (watch::Sender::default(), watch::Sender::new(false));
-        let me = Identity {
+        let me = AgentOptions {
             boot_id: clock::boot_id(),
             standalone,
             mode,
             seed: fastrand::u64(..),
         };
         let state = Shared(Arc::new(Mutex::new(State {
-            machine: Machine::new(me, settings.borrow().clone()),
+            machine: AgentState::new(me, settings.borrow().clone()),
             clock,
             turned: Instant::now(),
             group: None,
             health: Health::default(),
             last: None,
+            instance_name: None,
         })));
 
         let (metrics, mut registry) = Metrics::new();

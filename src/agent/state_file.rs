@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use lastcall_core::agent::{Input, WriteError};
 use lastcall_core::config::Settings;
-use lastcall_core::drain::{Input, WriteError};
 use lastcall_core::protocol::{Ack, Edit, Node, Notice};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, mpsc, watch};

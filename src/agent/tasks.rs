@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use lastcall_core::agent::{AgentState, Input, UndoResult};
 use lastcall_core::config::Settings;
-use lastcall_core::drain::{Input, Machine, Task, TaskKind, tasks};
-use lastcall_core::protocol::{Ending, Notice, Reason};
+use lastcall_core::protocol::{Ending, Notice};
+use lastcall_core::task::{Task, TaskKind, tasks};
 use tokio::sync::{RwLock, watch};
 use tokio::time::Instant;
 
@@ -49,7 +50,7 @@ impl Runner {
         }
     }
 
-    pub fn run(&mut self, task: Task, limit: Duration, machine: &Machine) {
+    pub fn run(&mut self, task: Task, limit: Duration, machine: &AgentState) {
         if let Some(notice) = machine.notice() {
             self.about = (notice.id.clone(), environment(&notice, machine.event_id()));
         }
@@ -62,8 +63,11 @@ impl Runner {
         let (running, mut cut) = (self.running.clone(), self.cut.subscribe());
         tokio::spawn(async move {
             let report = |(ending, note)| {
-                this.inbox
-                    .input(Input::TaskEnded(task.name.clone(), ending, note));
+                this.inbox.input(Input::TaskEnded {
+                    name: task.name.clone(),
+                    ending,
+                    note,
+                });
             };
             let running = running.read().await;
             match &task.kind {
@@ -96,7 +100,7 @@ impl Runner {
         (self.cut).send_replace(Instant::now() + left - process::TERM_TO_KILL);
     }
 
-    pub fn undo(&mut self, task: Task, machine: &Machine) {
+    pub fn undo(&mut self, task: Task, machine: &AgentState) {
         // The command may have been run by an earlier agent.
         let found = machine.node().and_then(|node| node.notice.get());
         if let Some(notice) = found.filter(|notice| notice.id != self.about.0) {
@@ -111,17 +115,26 @@ impl Runner {
             this.inbox.input(match result {
                 Ok(()) => {
                     tracing::info!(task = name, "undone");
-                    Input::Undone(name)
+                    Input::UndoEnded {
+                        name,
+                        result: UndoResult::Done,
+                    }
                 }
                 Err(_) if interrupt.has_changed().unwrap_or(false) => {
                     tracing::warn!(task = name, "its undo gives way to a new drain");
-                    Input::UndoCutShort
+                    Input::UndoEnded {
+                        name,
+                        result: UndoResult::Interrupted,
+                    }
                 }
                 Err(why) => {
                     tracing::error!(task = name, "cannot undo: {why}");
                     let fault = Err(format!("cannot undo {name}: {why}"));
                     (this.inbox).send(Message::Health(|health| &mut health.undo, fault));
-                    Input::UndoFailed(name)
+                    Input::UndoEnded {
+                        name,
+                        result: UndoResult::Failed,
+                    }
                 }
             });
         });
@@ -157,7 +170,10 @@ impl Runner {
                 if let Ok(unit) = self.units.load(&task.name).await
                     && let Some(limit) = unit.stop_timeout().await
                 {
-                    self.inbox.input(Input::UnitTimeout(task.name, limit));
+                    self.inbox.input(Input::UnitTimeout {
+                        unit: task.name,
+                        limit,
+                    });
                 }
             }
             tokio::select! {
@@ -170,19 +186,10 @@ impl Runner {
 }
 
 fn environment(notice: &Notice, event_id: Option<&str>) -> Environment {
-    let kind = match notice.reason {
-        Reason::SpotEviction => "Preempt",
-        Reason::Terminate => "Terminate",
-        Reason::Reboot => "Reboot",
-        Reason::Redeploy => "Redeploy",
-        Reason::Freeze => "Freeze",
-        Reason::Shutdown => "Shutdown",
-        Reason::Unknown => "Unknown",
-    };
     // A NUL from outside would keep the command from starting.
     let id = event_id.unwrap_or(&notice.id).replace('\0', "");
     vec![
-        ("LASTCALL_EVENT_TYPE", kind.into()),
+        ("LASTCALL_EVENT_TYPE", notice.reason.event_type().into()),
         ("LASTCALL_EVENT_ID", id),
         ("LASTCALL_SOURCE", notice.source.to_string()),
         ("LASTCALL_DEADLINE", format!("{:.0}", notice.deadline)),

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use lastcall_core::action::Observation;
+use lastcall_core::agent::{AgentState, Mode};
 use lastcall_core::config::Webhook;
-use lastcall_core::drain::{Event, EventFate, EventStatus, Machine, Mode, News, Report};
-use lastcall_core::protocol::{AckResult, Ending, ItemRecord, Notice, Outcome, Stopper};
+use lastcall_core::protocol::{AckResult, Ending, ItemRecord, Notice, Outcome, StoppedBy};
 use lastcall_core::record::{Record, Stage};
+use lastcall_core::report::Report;
 use lastcall_core::text::{printable, span};
+use lastcall_core::warning::{Response, Timing, Warning, WarningChange};
 use prometheus_client::registry::Registry;
 use tracing::{error, info, warn};
 
@@ -63,15 +66,19 @@ impl Telemetry {
         }
     }
 
-    pub fn tell(&mut self, news: &News, machine: &Machine) {
+    pub fn tell(&mut self, news: &Observation, machine: &AgentState) {
         match news {
-            News::Event(event, fate) => self.event(event, *fate, machine),
-            News::EventGone(event, _) => {
-                info!(event = event.id, "the {} event is gone", event.kind);
+            Observation::Warning(WarningChange::Seen { warning, response }) => {
+                self.event(warning, *response, machine)
+            }
+            Observation::Warning(WarningChange::Gone { warning: event, .. }) => {
+                info!(event = event.id, "the {} event is gone", event.wording.kind);
                 self.list(event, None);
             }
-            News::Rebooted(reason) => info!(%reason, "found a notice from before this boot"),
-            News::Started {
+            Observation::Warning(WarningChange::Rebooted(reason)) => {
+                info!(%reason, "found a notice from before this boot")
+            }
+            Observation::DrainStarted {
                 notice,
                 left,
                 resumed,
@@ -93,32 +100,39 @@ impl Telemetry {
                     self.announce(Stage::Start, notice, machine);
                 }
             }
-            News::Replanned(reason, left) => info!("new deadline: {reason}, {} left", span(*left)),
-            News::Marked => info!("marked the node"),
-            News::WriteFailed(why) => error!("cannot write the Node: {why}"),
-            News::UnreadableNotice(why) => error!(
+            Observation::DeadlineChanged { reason, left } => {
+                info!("new deadline: {reason}, {} left", span(*left))
+            }
+            Observation::Marked => info!("marked the node"),
+            Observation::WriteFailed(why) => error!("cannot write the Node: {why}"),
+            Observation::UnreadableNotice(why) => error!(
                 "the Node's notice cannot be read ({why}); unless a drain replaces it, remove it with `lastcall restore {}`",
                 self.node
             ),
-            News::Phase(name, items) => info!(items, "phase {name} starts"),
-            News::Stopping(item, uid) => self.stopping_item(item, uid.as_deref(), machine),
-            News::Setback(item) => {
+            Observation::PhaseStarted { name, items } => info!(items, "phase {name} starts"),
+            Observation::Stopping { item, pod_uid } => {
+                self.stopping_item(item, pod_uid.as_deref(), machine)
+            }
+            Observation::EvictionFailed(item) => {
                 let why = item.note.as_deref().unwrap_or_default();
                 warn!("cannot evict {} yet: {why}", item.name);
             }
-            News::Ended(item) => self.ended(item),
-            News::Acked(AckResult::Failed, after) => warn!("ack after {}: failed", span(*after)),
-            News::Acked(result, after) => info!("ack after {}: {result}", span(*after)),
-            News::Finished(report) => self.finished(report, machine),
-            News::Foreseen(report) => {
+            Observation::Ended(item) => self.ended(item),
+            Observation::Acked {
+                result: AckResult::Failed,
+                after,
+            } => warn!("ack after {}: failed", span(*after)),
+            Observation::Acked { result, after } => info!("ack after {}: {result}", span(*after)),
+            Observation::DrainFinished(report) => self.finished(report, machine),
+            Observation::Previewed(report) => {
                 info!("dry run: would drain now for {}", report.notice.reason)
             }
-            News::GaveWay(other) => error!(
+            Observation::GaveWay(other) => error!(
                 "the node has a notice from {} ({}), so the simulation leaves it alone",
                 other.source, other.reason
             ),
-            News::CannotUndo(task) => warn!(task, "not undone: the config no longer has it"),
-            News::Restored => {
+            Observation::CannotUndo(task) => warn!(task, "not undone: the config no longer has it"),
+            Observation::Restored => {
                 info!("restored the node");
                 self.node_event(
                     machine,
@@ -130,33 +144,40 @@ impl Telemetry {
         }
     }
 
-    fn event(&mut self, event: &Event, fate: EventFate, machine: &Machine) {
-        let kind = event.reason().map_or("unknown", |reason| reason.as_str());
-        let status = match event.status {
-            EventStatus::Scheduled => "scheduled",
-            EventStatus::Started => "started",
-            EventStatus::Other(_) => "unknown",
+    fn event(&mut self, event: &Warning, fate: Response, machine: &AgentState) {
+        let kind = event.reason.as_str();
+        let status = match event.timing {
+            Timing::At(_) | Timing::Within(_) => "scheduled",
+            Timing::Started => "started",
+            Timing::Unknown => "unknown",
         };
         let labels = [("reason", kind), ("status", status)];
         self.metrics.events.get_or_create(&labels).inc();
         self.list(event, Some(kind));
         let fate = match fate {
-            EventFate::Drains(Duration::ZERO) => "it calls for a drain now".into(),
-            EventFate::Drains(wait) => format!("the drain starts in {}", span(wait)),
-            EventFate::Ignored => "no drain".into(),
-            EventFate::AlreadyHappened => "no drain, since this boot is its result".into(),
-            EventFate::Unknown => "no drain, since this release does not know it".into(),
+            Response::DrainsIn(Duration::ZERO) => "it calls for a drain now".into(),
+            Response::DrainsIn(wait) => format!("the drain starts in {}", span(wait)),
+            Response::Ignored => "no drain".into(),
+            Response::AlreadyHappened => "no drain, since this boot is its result".into(),
+            Response::NotUnderstood => "no drain, since this release does not know it".into(),
         };
-        let due = event
-            .not_before
-            .map(|at| format!(" for {at}"))
-            .unwrap_or_default();
-        let line = format!("{} {}{due}: {fate}", event.kind, event.status.as_str());
-        info!(event = event.id, description = event.description, "{line}");
+        let due = match event.timing {
+            Timing::At(at) => format!(" for {at}"),
+            _ => String::new(),
+        };
+        let line = format!(
+            "{} {}{due}: {fate}",
+            event.wording.kind, event.wording.status
+        );
+        info!(
+            event = event.id,
+            description = event.wording.description,
+            "{line}"
+        );
         self.node_event(machine, false, "ScheduledEvent", line);
     }
 
-    fn list(&mut self, event: &Event, kind: Option<&'static str>) {
+    fn list(&mut self, event: &Warning, kind: Option<&'static str>) {
         let id = event.id.to_ascii_lowercase();
         let gauge = |kind| {
             self.metrics
@@ -170,18 +191,18 @@ impl Telemetry {
         }
     }
 
-    fn stopping_item(&self, item: &ItemRecord, uid: Option<&str>, machine: &Machine) {
+    fn stopping_item(&self, item: &ItemRecord, uid: Option<&str>, machine: &AgentState) {
         let (name, grace) = (&item.name, item.grace.unwrap_or(0));
         let (warning, reason, line) = match item.by {
             _ if uid.is_none() => {
                 return info!(phase = item.phase, "{} {name}: begun", item.kind.as_str());
             }
-            Some(Stopper::Request) => (
+            Some(StoppedBy::Request) => (
                 false,
                 "Evicted",
                 format!("evicted {name} with {grace}s of grace"),
             ),
-            Some(Stopper::Override) => {
+            Some(StoppedBy::Override) => {
                 let why = item.note.as_deref().unwrap_or("its eviction got no answer");
                 (
                     true,
@@ -217,10 +238,10 @@ impl Telemetry {
 
     fn ended(&self, item: &ItemRecord) {
         let by = match item.by {
-            Some(Stopper::Request) => "request",
-            Some(Stopper::Override) => "override",
-            Some(Stopper::Another) => "another",
-            Some(Stopper::Unknown) | None => "unknown",
+            Some(StoppedBy::Request) => "request",
+            Some(StoppedBy::Override) => "override",
+            Some(StoppedBy::Another) => "another",
+            Some(StoppedBy::Unknown) | None => "unknown",
         };
         let ending = item.ending.unwrap_or(Ending::Unknown);
         let labels = [
@@ -232,7 +253,7 @@ impl Telemetry {
         info!(note = item.note, "{} ended: {}", item.name, item.verdict());
     }
 
-    fn finished(&mut self, report: &Report, machine: &Machine) {
+    fn finished(&mut self, report: &Report, machine: &AgentState) {
         let (notice, outcome) = (&report.notice, report.outcome().unwrap_or(Outcome::Unclean));
         let progress = notice.progress.clone().unwrap_or_default();
         let took = span(Duration::from_millis(progress.finished_ms.unwrap_or(0)));
@@ -255,7 +276,7 @@ impl Telemetry {
         }
     }
 
-    fn announce(&mut self, stage: Stage, notice: &Notice, machine: &Machine) {
+    fn announce(&mut self, stage: Stage, notice: &Notice, machine: &AgentState) {
         if let Some(webhooks) = &mut self.webhooks {
             let ack = machine.node().and_then(|node| node.ack.get());
             let record =
@@ -269,7 +290,13 @@ impl Telemetry {
         }
     }
 
-    fn node_event(&self, machine: &Machine, warning: bool, reason: &'static str, message: String) {
+    fn node_event(
+        &self,
+        machine: &AgentState,
+        warning: bool,
+        reason: &'static str,
+        message: String,
+    ) {
         if let Some(recorder) = &self.recorder {
             let about = Subject::Node {
                 name: self.node.clone(),
@@ -295,7 +322,7 @@ impl Telemetry {
     }
 
     /// Called on every turn of the loop, which is what the watchdog is to prove.
-    pub fn heartbeat(&mut self, machine: &Machine, health: &Health) {
+    pub fn heartbeat(&mut self, machine: &AgentState, health: &Health) {
         let Some(systemd) = &mut self.systemd else {
             return;
         };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lastcall_core::drain::Input;
+use lastcall_core::agent::Input;
 use tokio::sync::watch::Receiver;
 
 use super::inbox::Inbox;
@@ -42,7 +42,10 @@ async fn watch_node(kube: Kube, scope: Scope, name: String, inbox: Inbox) {
             Change::Listed(mut nodes) => Input::NodeListed(nodes.pop()),
             Change::Applied(node) => Input::Node(node),
             Change::Deleted(node) => {
-                inbox.input(Input::NodeInPlaceOf(node.uid, None));
+                inbox.input(Input::NodeInPlaceOf {
+                    uid: node.uid,
+                    found: None,
+                });
                 return reporter.report(Err(format!("the Node {name} has been deleted")));
             }
             Change::Failed(error) => return reporter.report(Err(error.to_string())),

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::builder::BoolishValueParser;
-use lastcall_core::drain::{Exit, Report};
+use lastcall_core::action::Exit;
+use lastcall_core::report::Report;
 
 use super::{ClusterArgs, HostArgs, Verdict, print, report};
 use crate::agent::{Options, Starting};

@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::ValueEnum;
+use lastcall_core::agent::{AgentOptions, AgentState, Input};
 use lastcall_core::config::Config;
-use lastcall_core::drain::{Identity, Input, Machine, Moment, Now, Report};
 use lastcall_core::protocol::{Node, Reason};
+use lastcall_core::report::Report;
+use lastcall_core::time::{Moment, Now};
 use lastcall_core::topology::{self, Finding};
 
 use self::snapshot::Snapshot;
@@ -145,7 +147,7 @@ fn plan<'a>(
         mono: Moment(0) + Duration::from_hours(24 * 365),
         wall: jiff::Timestamp::now(),
     };
-    let mut machine = Machine::new(Identity::default(), Arc::new(resolved.settings));
+    let mut machine = AgentState::new(AgentOptions::default(), Arc::new(resolved.settings));
     machine.handle(now, Input::PodsListed(pods.to_vec()));
     machine.handle(now, Input::Serving(snapshot.serving.clone()));
     let report = machine.preview_notice(now, reason, notice);

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use lastcall_core::drain::{LeftAlone, Report, Row};
 use lastcall_core::protocol::{ItemRecord, Notice, Outcome};
+use lastcall_core::report::{LeftAlone, Report, Row};
 use lastcall_core::text::{printable, span, table};
 
 use super::style::Style;

@@ -108,7 +108,7 @@ async fn restore_each(kube: &Kube, nodes: &[Node], decide: fn(&Node) -> Option<E
 fn leftovers(before: &Node, after: &Node) -> Vec<String> {
     let name = &after.name;
     let mut lines = Vec::new();
-    let real = before.notice.get().filter(|n| !n.source.is_made_up());
+    let real = before.notice.get().filter(|n| !n.source.is_synthetic());
     if let Some(notice) = real.filter(|notice| notice.deadline > jiff::Timestamp::now()) {
         lines.push(format!(
             "warning: its notice was real ({}, at {:.0}), and pods that come now may go down with it",

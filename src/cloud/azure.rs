@@ -1,4 +1,5 @@
 //! Azure's services: instance metadata, and Resource Manager.
 
 pub mod arm;
+pub mod events;
 pub mod imds;

@@ -142,7 +142,7 @@ impl Metrics {
 
     pub fn ended(&self, record: &Record) {
         // A rehearsal is no eviction, and should set off no alert.
-        if record.source.is_made_up() {
+        if record.source.is_synthetic() {
             return;
         }
         let labels = [

@@ -85,7 +85,7 @@ fn imds(found: &mut Findings, imds: &ImdsFacts, api: Option<&ApiFacts>) {
         );
     }
     let provider_id = api.and_then(|api| api.node.as_ref()?.provider_id.as_deref());
-    match (&imds.vm_name, provider_id.and_then(lastcall_core::drain::vm_name_in)) {
+    match (&imds.vm_name, provider_id.and_then(crate::cloud::azure::events::vm_name_in)) {
         (Some(Err(why)), None) => found.add(
             FindingKind::VmNameUnknown,
             format!("this VM's events cannot be told from its neighbours': {why}"),

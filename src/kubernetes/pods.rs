@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::Method;
-use lastcall_core::drain::{Answer, Pod, PodState, Role, Stop};
+use lastcall_core::pod::{Answer, Pod, PodState, PodTermination, Role};
 use lastcall_core::protocol::{APP_LABEL, COMPONENT_LABEL, Ending};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -27,7 +27,7 @@ pub fn on_node(node: &str) -> String {
     format!("spec.nodeName={node}")
 }
 
-pub async fn evict(kube: &Kube, stop: &Stop) -> Answer {
+pub async fn evict(kube: &Kube, stop: &PodTermination) -> Answer {
     let eviction = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -39,7 +39,7 @@ pub async fn evict(kube: &Kube, stop: &Stop) -> Answer {
 }
 
 /// Deletes the pod past its budget.
-pub async fn delete(kube: &Kube, stop: &Stop) -> Answer {
+pub async fn delete(kube: &Kube, stop: &PodTermination) -> Answer {
     // Without the condition, a Job counts the pod against its backoff limit.
     let condition = json!({
         "metadata": {"uid": stop.uid},
@@ -66,12 +66,12 @@ pub async fn delete(kube: &Kube, stop: &Stop) -> Answer {
     answer((kube.send(Method::DELETE, &path, "application/json", Some(&options))).await)
 }
 
-fn path(stop: &Stop) -> String {
+fn path(stop: &PodTermination) -> String {
     let (namespace, name) = (segment(&stop.namespace), segment(&stop.name));
     format!("/api/v1/namespaces/{namespace}/pods/{name}")
 }
 
-fn delete_options(stop: &Stop) -> Value {
+fn delete_options(stop: &PodTermination) -> Value {
     json!({"gracePeriodSeconds": stop.grace.as_secs(), "preconditions": {"uid": stop.uid}})
 }
 
@@ -87,9 +87,9 @@ fn answer(reply: Result<IgnoredAny, ApiError>) -> Answer {
     match error.status {
         _ if by_budget => Answer::Refused("its disruption budget allows no eviction now".into()),
         _ if by_webhook => Answer::Refused(error.to_string()),
-        Some(404) => Answer::Gone,
+        Some(404) => Answer::NotFound,
         // Evictions that collide on a budget give 409 as well.
-        Some(409) if error.message.contains("UID") => Answer::Gone,
+        Some(409) if error.message.contains("UID") => Answer::NotFound,
         Some(500) if error.message.contains("PodDisruptionBudget") => {
             Answer::Refused(error.message)
         }
@@ -263,7 +263,7 @@ impl WirePod {
             let disrupted = |c: &Condition| c.affirms("DisruptionTarget");
             return PodState::Ended {
                 ending: self.ending(),
-                told: deleted || status.conditions.iter().any(disrupted),
+                terminated: deleted || status.conditions.iter().any(disrupted),
             };
         }
         match deleted {
@@ -316,7 +316,10 @@ mod tests {
             json!({"running": {}}),
             |code| json!({"terminated": {"exitCode": code}}),
         );
-        let ended = |ending| PodState::Ended { ending, told: true };
+        let ended = |ending| PodState::Ended {
+            ending,
+            terminated: true,
+        };
         assert_eq!(state(false, exit(1), exit(0)), PodState::Running);
         assert!(matches!(
             state(true, exit(0), running),
@@ -340,7 +343,7 @@ mod tests {
         };
         assert_eq!(
             conflict("the UID in the precondition does not match"),
-            Answer::Gone
+            Answer::NotFound
         );
         assert!(matches!(
             conflict("pods \"my-webhook\": the object has been modified"),

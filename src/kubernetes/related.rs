@@ -1,6 +1,6 @@
 //! The Services, budgets and volumes that bear on how a pod is stopped.
 
-use lastcall_core::drain::{Budget, Selection};
+use lastcall_core::pod::{Pdb, Selection};
 use lastcall_core::selector::{Labels, Selector};
 use serde::Deserialize;
 use serde_json::Value;
@@ -72,8 +72,8 @@ struct BudgetStatus {
 
 impl WireBudget {
     /// A budget with no selector covers nothing.
-    pub fn into_budget(self) -> Option<Budget> {
-        Some(Budget {
+    pub fn into_budget(self) -> Option<Pdb> {
+        Some(Pdb {
             name: self.metadata.name,
             pods: Selection {
                 namespace: self.metadata.namespace,
@@ -84,7 +84,7 @@ impl WireBudget {
     }
 }
 
-pub async fn budgets(kube: &Kube, namespaces: &[String]) -> Result<Vec<Budget>, ApiError> {
+pub async fn budgets(kube: &Kube, namespaces: &[String]) -> Result<Vec<Pdb>, ApiError> {
     #[derive(Deserialize)]
     struct List {
         items: Vec<WireBudget>,

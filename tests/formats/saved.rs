@@ -2,9 +2,13 @@
 //! Add a directory for each release that changes a format. Never edit the files of an old one.
 
 use lastcall::agent::parse_state;
+use lastcall_core::action::Action;
+use lastcall_core::agent::{AgentState, Input, UndoResult};
 use lastcall_core::config::{Config, Settings};
-use lastcall_core::drain::{Action, Events, Input, Machine, Moment, Pod, Shutdown};
+use lastcall_core::pod::Pod;
 use lastcall_core::protocol::{Ack, DRAINING, Node, Notice, Source, Taint};
+use lastcall_core::time::Moment;
+use lastcall_core::warning::{Shutdown, Warnings};
 use serde_json::{Value, json};
 
 use crate::checks::{NOW, agent};
@@ -44,7 +48,7 @@ fn marked_with(notice: Notice) -> Node {
 }
 
 /// Lets `seconds` pass, and gives the actions other than writes.
-fn run(machine: &mut Machine, node: &mut Node, seconds: u64) -> Vec<Action> {
+fn run(machine: &mut AgentState, node: &mut Node, seconds: u64) -> Vec<Action> {
     let mut actions = Vec::new();
     machine.handle(NOW, Input::NodeListed(Some(node.clone())));
     for second in 0..=seconds {
@@ -55,7 +59,13 @@ fn run(machine: &mut Machine, node: &mut Node, seconds: u64) -> Vec<Action> {
                     edit.apply(node);
                     machine.handle(now, Input::Written(Ok(node.clone())));
                 }
-                Action::Undo(task) => machine.handle(now, Input::Undone(task.name.clone())),
+                Action::Undo(task) => machine.handle(
+                    now,
+                    Input::UndoEnded {
+                        name: task.name.clone(),
+                        result: UndoResult::Done,
+                    },
+                ),
                 _ => {}
             }
             actions.push(action);
@@ -133,7 +143,7 @@ fn what_a_saved_state_file_owes_is_undone_last_first() {
         let mut node = notice.clone().map(marked_with).unwrap_or_default();
         let mut machine = agent("boot-2", true, settings.clone());
         machine.handle(NOW, Input::NodeListed(Some(node.clone())));
-        machine.handle(NOW, Input::Events(Events::default()));
+        machine.handle(NOW, Input::Warnings(Warnings::default()));
         let actions = run(&mut machine, &mut node, 10);
         let undone = actions.iter().filter_map(|action| match action {
             Action::Undo(task) => Some(&task.name),

@@ -5,12 +5,16 @@
 
 use lastcall::cloud::azure::arm::{fault, reply};
 use lastcall::cloud::azure::imds;
-use lastcall_core::balancer::{AdminState, Fault, Pool};
+use lastcall_core::action::Action;
+use lastcall_core::agent::{AgentOptions, AgentState, Input};
+use lastcall_core::balancer::{AdminState, Pool};
 use lastcall_core::config::{Config, Settings};
 use lastcall_core::controller::machine as controller;
-use lastcall_core::drain::{Action, Answer, Identity, Input, Machine, Moment, Now, Pod, Shutdown};
+use lastcall_core::pod::{Answer, Pod, Verb};
 use lastcall_core::protocol::{self, Ack, Node, Notice, Stored};
 use lastcall_core::selector::Labels;
+use lastcall_core::time::{Moment, Now};
+use lastcall_core::warning::Shutdown;
 
 pub const VM: &str = "pool_1";
 /// Ten seconds into the drains of the fixtures.
@@ -19,15 +23,13 @@ pub const NOW: Now = Now {
     wall: jiff::Timestamp::constant(1_800_000_010, 0),
 };
 
-pub fn agent(boot_id: &str, standalone: bool, settings: Settings) -> Machine {
-    let me = Identity {
+pub fn agent(boot_id: &str, standalone: bool, settings: Settings) -> AgentState {
+    let me = AgentOptions {
         boot_id: boot_id.into(),
         standalone,
-        ..Identity::default()
+        ..AgentOptions::default()
     };
-    let mut machine = Machine::new(me, settings.into());
-    machine.handle(NOW, Input::VmName(VM.into()));
-    machine
+    AgentState::new(me, settings.into())
 }
 
 /// Runs an agent with one pod for a while. It must be able to read back whatever it writes.
@@ -53,7 +55,14 @@ fn act_on(settings: Settings, mut node: Node, input: Input) {
                 }
                 Action::Evict(stop) => {
                     assert!(!stop.grace.is_zero());
-                    machine.handle(now, Input::Evicted(stop.uid, Answer::Accepted));
+                    machine.handle(
+                        now,
+                        Input::Answered {
+                            uid: stop.uid,
+                            verb: Verb::Evict,
+                            answer: Answer::Accepted,
+                        },
+                    );
                 }
                 _ => {}
             }
@@ -93,7 +102,14 @@ fn find_on_node(notice: Stored<Notice>, ack: Stored<Ack>) {
 pub fn imds(bytes: &[u8]) -> bool {
     let instance = imds::parse_instance(bytes).inspect(|found| assert!(!found.name.is_empty()));
     let events = imds::parse_events(bytes, Some("Fri, 15 Jan 2027 08:00:10 GMT"));
-    let events = events.map(|r| act_on(Settings::default(), Node::default(), Input::Events(r)));
+    let events = events.map(|reply| {
+        let warnings = reply.into_warnings(Some(VM)).unwrap();
+        act_on(
+            Settings::default(),
+            Node::default(),
+            Input::Warnings(warnings),
+        );
+    });
     instance.is_ok() || events.is_ok()
 }
 
@@ -141,7 +157,7 @@ pub fn tags(bytes: &[u8]) -> bool {
     let resolved = Config::default().resolve(&Labels::new(), &tags);
     // Whoever may tag a VM must not get to run anything, or to reach the load balancer.
     let settings = resolved.settings;
-    assert!(lastcall_core::drain::tasks(&settings).is_empty() && settings.webhooks.is_empty());
+    assert!(lastcall_core::task::tasks(&settings).is_empty() && settings.webhooks.is_empty());
     assert_eq!(settings.load_balancer, Settings::default().load_balancer);
     shut_down(settings);
     resolved.problems.is_empty()

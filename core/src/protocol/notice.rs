@@ -116,7 +116,7 @@ pub enum Source {
 }
 
 impl Source {
-    pub fn is_made_up(self) -> bool {
+    pub fn is_synthetic(self) -> bool {
         matches!(self, Self::Simulation | Self::Rehearsal)
     }
 
@@ -133,7 +133,7 @@ impl Source {
 }
 
 /// Why the VM goes away. Also the value of the draining label.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
     SpotEviction,
@@ -148,6 +148,25 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// The name by which users know the event: in flags, and in a command's `LASTCALL_EVENT_TYPE`.
+    pub fn event_type(self) -> &'static str {
+        match self {
+            Self::SpotEviction => "Preempt",
+            Self::Terminate => "Terminate",
+            Self::Reboot => "Reboot",
+            Self::Redeploy => "Redeploy",
+            Self::Freeze => "Freeze",
+            Self::Shutdown => "Shutdown",
+            Self::Unknown => "Unknown",
+        }
+    }
+
+    /// The reason with this event type, in any letter case.
+    pub fn from_event_type(name: &str) -> Option<Self> {
+        let mut all = <Self as strum::VariantArray>::VARIANTS.iter().copied();
+        all.find(|reason| reason.event_type().eq_ignore_ascii_case(name))
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::SpotEviction => "spot-eviction",

@@ -98,7 +98,7 @@ pub struct ItemRecord {
     pub grace: Option<u64>,
     /// Absent until a request to stop has been accepted.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub by: Option<Stopper>,
+    pub by: Option<StoppedBy>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_ms: Option<u64>,
     /// Absent until it has been seen to end.
@@ -111,7 +111,7 @@ pub struct ItemRecord {
 
 impl ItemRecord {
     fn is_routine(&self) -> bool {
-        self.ending == Some(Ending::Clean) && self.by == Some(Stopper::Request)
+        self.ending == Some(Ending::Clean) && self.by == Some(StoppedBy::Request)
     }
 
     /// What was seen, in a few words.
@@ -122,8 +122,8 @@ impl ItemRecord {
             (None, None) => "not stopped",
         };
         match self.by {
-            Some(Stopper::Override) => format!("{ending}, budget overridden"),
-            Some(Stopper::Another) => format!("{ending}, stopped by another"),
+            Some(StoppedBy::Override) => format!("{ending}, budget overridden"),
+            Some(StoppedBy::Another) => format!("{ending}, stopped by another"),
             _ => ending.to_owned(),
         }
     }
@@ -155,7 +155,7 @@ impl ItemKind {
 /// What made an item stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Stopper {
+pub enum StoppedBy {
     /// lastcall's eviction, stop job or command.
     Request,
     /// lastcall's delete, after evictions were refused.
@@ -200,7 +200,7 @@ mod tests {
     fn a_long_list_keeps_what_went_wrong() {
         let item = |n, ending| ItemRecord {
             name: format!("namespace/pod-{n}"),
-            by: Some(Stopper::Request),
+            by: Some(StoppedBy::Request),
             ending: Some(ending),
             ..ItemRecord::default()
         };

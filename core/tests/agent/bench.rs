@@ -5,14 +5,15 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use lastcall_core::drain::{
-    Action, Answer, Identity, Input, Machine, Moment, News, Now, PodState, Report, Selection, Stop,
-    WriteError,
-};
+use lastcall_core::action::{Action, Observation};
+use lastcall_core::agent::{AgentOptions, AgentState, Input, UndoResult, WriteError};
+use lastcall_core::pod::{Answer, PodState, PodTermination, Selection, Verb};
 use lastcall_core::protocol::{Ack, Ending, Node, Notice, Outcome};
+use lastcall_core::report::Report;
 use lastcall_core::selector::{Operator, Requirement, Selector};
+use lastcall_core::time::{Moment, Now};
 
-use crate::case::{Case, Cue, NEVER, VM, Workload, clock};
+use crate::case::{Case, Cue, NEVER, Workload, clock};
 
 const HORIZON: u64 = 1_000_000;
 const MAX_POLLS: usize = 20_000;
@@ -21,7 +22,7 @@ type Job = Box<dyn FnOnce(&mut Bench)>;
 
 pub struct Bench {
     pub case: Case,
-    pub machine: Machine,
+    pub machine: AgentState,
     pub node: Node,
     pub actions: Vec<(u64, Action)>,
     /// When each pod ended, and when its volume went.
@@ -52,7 +53,7 @@ impl Case {
     /// An agent with full caches, to which nothing has happened yet.
     pub fn prepare(self) -> Bench {
         let mut bench = Bench {
-            machine: Machine::new(Identity::default(), self.settings.clone().into()),
+            machine: AgentState::new(AgentOptions::default(), self.settings.clone().into()),
             node: self.node.clone(),
             pods: (self.pods.iter().map(|w| (w.pod.uid.clone(), w.clone()))).collect(),
             case: self,
@@ -97,7 +98,9 @@ impl Bench {
             if exits {
                 return;
             }
-            let wake = step.wake.map(|at| self.now + at.ms_since(step.now.mono));
+            let wake = step
+                .wake
+                .map(|at| self.now + at.ms_since(self.clock(self.now).mono));
             assert_ne!(wake, Some(self.now), "the machine spins");
             let job = self.jobs.keys().next().map(|(at, _)| *at);
             let next = wake.into_iter().chain(job).fold(HORIZON, u64::min);
@@ -145,14 +148,13 @@ impl Bench {
 
     fn start_agent(&mut self) {
         self.agents += 1;
-        let me = Identity {
+        let me = AgentOptions {
             boot_id: format!("boot-{:?}", self.booted),
             standalone: false,
             mode: self.case.mode,
             seed: self.agents,
         };
-        self.machine = Machine::new(me, self.case.settings.clone().into());
-        self.feed(Input::VmName(VM.into()));
+        self.machine = AgentState::new(me, self.case.settings.clone().into());
     }
 
     fn fill_caches(&mut self) {
@@ -230,19 +232,45 @@ impl Bench {
                     Some(w) if bench.now < w.refused_until => Answer::Refused("a budget".into()),
                     _ => bench.stop(&stop),
                 };
-                bench.feed(Input::Evicted(stop.uid, answer));
+                bench.feed(Input::Answered {
+                    uid: stop.uid,
+                    verb: Verb::Evict,
+                    answer,
+                });
             }),
             Action::Delete(stop) => self.after(latency, move |bench| {
                 let answer = bench.stop(&stop);
-                bench.feed(Input::Deleted(stop.uid, answer));
+                bench.feed(Input::Answered {
+                    uid: stop.uid,
+                    verb: Verb::Delete,
+                    answer,
+                });
             }),
-            Action::ResolveClaim(claim) => self.answer(latency, Input::Claim(claim, None)),
-            Action::Run(task, _) => {
-                let ended = Input::TaskEnded(task.name, Ending::Clean, None);
+            Action::ResolveClaim(claim) => self.answer(
+                latency,
+                Input::Claim {
+                    claim,
+                    handle: None,
+                },
+            ),
+            Action::Run { task, .. } => {
+                let ended = Input::TaskEnded {
+                    name: task.name,
+                    ending: Ending::Clean,
+                    note: None,
+                };
                 self.answer(self.case.task_time, ended);
             }
-            Action::Undo(task) => self.answer(self.case.task_time, Input::Undone(task.name)),
-            Action::Approve(id) => self.answer(latency, Input::Approved(id, true)),
+            Action::Undo(task) => self.answer(
+                self.case.task_time,
+                Input::UndoEnded {
+                    name: task.name,
+                    result: UndoResult::Done,
+                },
+            ),
+            Action::Approve(id) => {
+                self.answer(latency, Input::ApprovalEnded { id, accepted: true })
+            }
             _ => {}
         }
     }
@@ -258,9 +286,9 @@ impl Bench {
         self.change_node(|node| node.ack = Some(ack).into());
     }
 
-    fn stop(&mut self, stop: &Stop) -> Answer {
+    fn stop(&mut self, stop: &PodTermination) -> Answer {
         let Some(Workload { pod, .. }) = self.pods.get_mut(&stop.uid) else {
-            return Answer::Gone;
+            return Answer::NotFound;
         };
         if pod.state == PodState::Running {
             pod.state = PodState::Stopping(stop.grace);
@@ -281,7 +309,10 @@ impl Bench {
         let uid = uid.to_owned();
         self.after(takes, move |bench| {
             let mut pod = bench.pods.remove(&uid).unwrap().pod;
-            pod.state = PodState::Ended { ending, told: true };
+            pod.state = PodState::Ended {
+                ending,
+                terminated: true,
+            };
             bench.ended.insert(uid.clone(), bench.now);
             if !pod.claims.is_empty() {
                 bench.after(bench.case.unmount, move |bench| {
@@ -329,13 +360,13 @@ impl Bench {
     }
 
     pub fn restored(&self) -> Vec<u64> {
-        self.times(|action| *action == Action::Tell(News::Restored))
+        self.times(|action| *action == Action::Emit(Observation::Restored))
     }
 
     /// The last report, and when it came.
     pub fn report(&self) -> (u64, &Report) {
         let last = (self.actions.iter().rev()).find_map(|(at, action)| match action {
-            Action::Tell(News::Finished(report)) => Some((*at, &**report)),
+            Action::Emit(Observation::DrainFinished(report)) => Some((*at, &**report)),
             _ => None,
         });
         last.expect("a finished drain")

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use lastcall_core::agent::{Input, Mode};
 use lastcall_core::config::{Config, Settings};
-use lastcall_core::drain::{Event, EventStatus, Events, Input, Mode, Moment, Now, Pod, Shutdown};
-use lastcall_core::protocol::{AckResult, Node};
+use lastcall_core::pod::Pod;
+use lastcall_core::protocol::{AckResult, Node, Reason};
+use lastcall_core::time::{Moment, Now};
+use lastcall_core::warning::{Shutdown, Timing, Warning, Warnings};
 
-pub const VM: &str = "pool_1";
 pub const NEVER: u64 = u64::MAX / 4;
 pub const HIGH: i32 = 1000;
 pub const CRITICAL: i32 = 2_000_000_000;
@@ -74,22 +76,23 @@ impl Workload {
     }
 }
 
-pub fn event(kind: &str, not_before: u64) -> Event {
-    Event {
-        id: format!("{kind}-id"),
-        kind: kind.into(),
-        resources: vec![VM.into()],
-        not_before: Some(clock(not_before).wall),
-        ..Event::default()
-    }
+/// An event of this type, for this VM alone.
+pub fn event(kind: &str, not_before: u64) -> Warning {
+    let reason = Reason::from_event_type(kind).unwrap_or(Reason::Unknown);
+    let timing = Timing::At(clock(not_before).wall);
+    let mut warning = Warning::new(format!("{kind}-id"), reason, timing);
+    warning.can_approve = true;
+    warning.wording.kind = kind.into();
+    warning
 }
 
-pub fn started(kind: &str) -> Event {
-    Event {
-        status: EventStatus::Started,
-        not_before: None,
-        ..event(kind, 0)
-    }
+pub fn started(kind: &str) -> Warning {
+    let mut warning = event(kind, 0);
+    warning.timing = Timing::Started;
+    warning.wording.status = "Started".into();
+    let restarts = matches!(warning.reason, Reason::Reboot | Reason::Redeploy);
+    warning.lingers_for = restarts.then_some(Duration::from_mins(15));
+    warning
 }
 
 #[derive(Clone, Debug)]
@@ -157,12 +160,12 @@ impl Case {
     }
 
     /// One good reply from IMDS.
-    pub fn imds(self, ms: u64, events: impl IntoIterator<Item = Event>) -> Self {
-        let reply = Events {
-            events: events.into_iter().collect(),
-            ..Events::default()
+    pub fn imds(self, ms: u64, events: impl IntoIterator<Item = Warning>) -> Self {
+        let reply = Warnings {
+            list: events.into_iter().collect(),
+            ..Warnings::default()
         };
-        self.input(ms, Input::Events(reply))
+        self.input(ms, Input::Warnings(reply))
     }
 
     pub fn preempt(self, deadline: u64) -> Self {

@@ -1,6 +1,6 @@
 //! When a shutdown is let through.
 
-use lastcall_core::drain::Input;
+use lastcall_core::agent::Input;
 use lastcall_core::protocol::{AckResult, Outcome};
 
 use crate::case::{Case, Cue, NEVER, event, pod, started};
@@ -42,7 +42,10 @@ fn a_late_reply_does_not_bring_a_deleted_node_back() {
 #[test]
 fn a_late_not_found_does_not_hide_the_node_that_registered_since() {
     let case = needing(0).ack_after(4000).shutdown(0, 32_000);
-    let late = Input::NodeInPlaceOf("an earlier Node".into(), None);
+    let late = Input::NodeInPlaceOf {
+        uid: "an earlier Node".into(),
+        found: None,
+    };
     assert_eq!(case.input(1000, late).run().released(), [4000]);
 }
 

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use lastcall_core::drain::{Action, Event, EventFate, EventStatus, Events, Input, News};
+use lastcall_core::action::{Action, Observation};
+use lastcall_core::agent::Input;
 use lastcall_core::protocol::{AckResult, Outcome, Reason};
+use lastcall_core::warning::{Response, Timing, Warning, WarningChange, Warnings};
 
-use crate::case::{Case, Cue, HIGH, NEVER, VM, clock, event, pod, started};
+use crate::case::{Case, Cue, HIGH, NEVER, clock, event, pod, started};
 
 pub const CHOSEN_FREEZE: &str =
     "events: {freeze: {action: drain, selector: {matchLabels: {touchy: 'yes'}}}}";
@@ -14,40 +16,34 @@ fn one_pod(config: &str) -> Case {
     Case::new(config, [pod("a", 0, 3600, 1000)])
 }
 
-fn naming(names: &[&str], event: Event) -> Event {
-    let resources = names.iter().map(|name| name.to_string()).collect();
-    Event { resources, ..event }
-}
-
 /// A reply that was written at `written`, by Azure's clock.
-fn dated(written: u64, event: Event) -> Input {
-    Input::Events(Events {
-        events: vec![event],
+fn dated(written: u64, event: Warning) -> Input {
+    Input::Warnings(Warnings {
+        list: vec![event],
         incomplete: false,
-        date: Some(clock(written / 1000 * 1000).wall),
+        server_time: Some(clock(written / 1000 * 1000).wall),
     })
 }
 
 #[test]
-fn an_event_is_ours_by_the_whole_name_in_any_case() {
-    let start = |name| {
-        let case = one_pod("").imds(0, [naming(&[name], event("Preempt", 32_000))]);
-        case.run().starts(["a"])[0]
-    };
-    assert_eq!(["POOL_1", "pool_10", "pool_"].map(start), [0, NEVER, NEVER]);
-}
-
-#[test]
 fn unknown_types_and_statuses_are_told_once_and_hide_no_other_event() {
-    let advisory = Event {
-        status: EventStatus::Other("Advisory".into()),
+    let advisory = Warning {
+        timing: Timing::Unknown,
         ..event("Preempt", 9000)
     };
     let odd = [event("Rebalance", 9000), advisory];
     let all = odd.iter().cloned().chain([event("Terminate", 62_000)]);
     let case = one_pod("").imds(0, odd.clone()).imds(1000, odd.clone());
     let run = case.imds(2000, all).run();
-    let unknown = |a: &Action| matches!(a, Action::Tell(News::Event(_, EventFate::Unknown)));
+    let unknown = |a: &Action| {
+        matches!(
+            a,
+            Action::Emit(Observation::Warning(WarningChange::Seen {
+                response: Response::NotUnderstood,
+                ..
+            }))
+        )
+    };
     assert_eq!(run.times(unknown), [0, 0]);
     assert_eq!(run.asked("a"), Some((2000, 58)));
 }
@@ -59,7 +55,7 @@ fn a_freeze_that_stays_for_200_polls_is_told_once_per_change() {
         _ => case.imds(poll * 1000, [started("Freeze")]),
     });
     let run = case.run();
-    let told = run.times(|action| matches!(action, Action::Tell(News::Event(..))));
+    let told = run.times(|action| matches!(action, Action::Emit(Observation::Warning(_))));
     assert_eq!((told, run.asked("a")), (vec![0, 150_000], None));
 }
 
@@ -74,7 +70,7 @@ fn a_drain_starts_its_lead_before_the_deadline() {
 fn a_freeze_is_drained_only_by_choice_and_if_it_is_long_enough() {
     let start = |config, seconds| {
         let mut freeze = event("Freeze", 60_000);
-        freeze.duration = Some(Duration::from_secs(seconds));
+        freeze.outage = Some(Duration::from_secs(seconds));
         one_pod(config).imds(0, [freeze]).run().starts(["a"])[0]
     };
     let chosen = "events: {freeze: {action: drain, minDuration: 10s}}";
@@ -101,12 +97,15 @@ fn a_slow_first_reply_does_not_eat_the_margin() {
 
 #[test]
 fn an_incomplete_reply_does_not_cancel_a_drain() {
-    let partial = Events {
+    let partial = Warnings {
         incomplete: true,
-        ..Events::default()
+        ..Warnings::default()
     };
     let case = one_pod("").preempt(32_000);
-    let run = case.input(500, Input::Events(partial)).imds(9000, []).run();
+    let run = case
+        .input(500, Input::Warnings(partial))
+        .imds(9000, [])
+        .run();
     assert_eq!(run.finished(), (1000, Outcome::Clean));
     assert_eq!(run.restored(), [9000]);
 }
@@ -159,14 +158,20 @@ fn only_a_clean_acked_drain_of_this_vm_alone_is_approved() {
     let terminate = || event("Terminate", 300_000);
     let approved = |case: Case, event| case.imds(0, [event]).run().approved();
     assert_eq!(approved(one_pod("").ack_after(4000), terminate()), [4000]);
-    let by_user = Event {
+    let by_user = Warning {
         by_user: true,
         ..event("Reboot", 900_000)
     };
     assert_eq!(approved(one_pod(""), by_user), [1000]);
     for (case, event) in [
         (one_pod(""), event("Reboot", 900_000)),
-        (one_pod(""), naming(&[VM, "pool_2"], terminate())),
+        (
+            one_pod(""),
+            Warning {
+                can_approve: false,
+                ..terminate()
+            },
+        ),
         (one_pod("").ack_after(NEVER), terminate()),
         (
             one_pod("").with(|c| c.ack.1 = AckResult::Failed),

@@ -4,8 +4,9 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use lastcall_core::action::{Action, Observation};
 use lastcall_core::config::{Budgets, DaemonSets, HoldPods, Phase, Settings};
-use lastcall_core::drain::{Action, News, Pod, PodState, Role};
+use lastcall_core::pod::{Pod, PodState, Role};
 use lastcall_core::protocol::{AckResult, DRAINING, Node, Reason, Taint};
 
 use crate::bench::Bench;
@@ -114,7 +115,7 @@ fn phases_start_in_order_and_every_pod_is_asked_in_its_own() {
         let (run, end) = any_drain(&mut rng);
         let settings = &run.case.settings;
         let phases = run.actions.iter().filter_map(|(at, action)| match action {
-            Action::Tell(News::Phase(name, _)) => {
+            Action::Emit(Observation::PhaseStarted { name, .. }) => {
                 Some((settings.phases.iter().position(|p| p.name == *name)?, *at))
             }
             _ => None,

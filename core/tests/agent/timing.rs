@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use lastcall_core::drain::{Action, Answer, Input, PodState, Role};
+use lastcall_core::action::Action;
+use lastcall_core::agent::Input;
+use lastcall_core::pod::{Answer, PodState, Role, Verb};
 use lastcall_core::protocol::Outcome;
 
 use crate::case::{CRITICAL, Case, Cue, HIGH, NEVER, Workload, event, pod, started};
@@ -195,7 +197,11 @@ fn a_pod_in_a_queue_that_moves_is_not_deleted_before_half_time() {
 #[test]
 fn a_late_refusal_is_not_blamed_for_the_delete_that_overtook_it() {
     let case = Case::new("", [pod("a", 0, 60, 1000).with(|w| w.hangs = true)]);
-    let late = Input::Evicted("a".into(), Answer::Refused("a budget".into()));
+    let late = Input::Answered {
+        uid: "a".into(),
+        verb: Verb::Evict,
+        answer: Answer::Refused("a budget".into()),
+    };
     let run = case.preempt(32_000).input(7600, late).run();
     let problems = run.report().1.notice.progress.clone().unwrap().problems;
     assert!(

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use lastcall_core::drain::{Action, Exit, Input, Mode};
+use lastcall_core::action::{Action, Exit};
+use lastcall_core::agent::{Input, Mode};
 use lastcall_core::protocol::{self, Node, Notice, Outcome, Reason, Source, Stored};
 
 use crate::case::{Case, Cue, HIGH, NEVER, clock, event, pod, started};
@@ -91,7 +92,7 @@ fn units_are_started_again_last_first_by_whichever_agent_is_there() {
     });
     let expected = [(9000, "b.service"), (10_000, "a.service")];
     assert_eq!(undone.collect::<Vec<_>>(), expected);
-    assert_eq!(run.times(|a| matches!(a, Action::Run(..))), [0, 0]);
+    assert_eq!(run.times(|a| matches!(a, Action::Run { .. })), [0, 0]);
     assert_eq!(run.restored(), [11_000]);
 }
 
@@ -122,7 +123,10 @@ fn a_list_from_before_the_mark_is_not_a_restore() {
     let case = Case::new("", [pod("a", 0, 30, 5000)]);
     let real = case.clone().preempt(32_000).at(9000, Cue::StaleList).run();
     assert!(real.node.is_marked());
-    let simulate = Input::Simulate(Reason::SpotEviction, Duration::from_secs(32));
+    let simulate = Input::Simulate {
+        reason: Reason::SpotEviction,
+        notice: Duration::from_secs(32),
+    };
     let case = case.with(|case| case.mode = Mode::Simulation);
     let run = case.input(0, simulate).at(100, Cue::StaleList).run();
     assert_eq!(run.finished(), (5000, Outcome::Clean));
@@ -132,7 +136,7 @@ fn a_list_from_before_the_mark_is_not_a_restore() {
 #[test]
 fn sigterm_ends_an_idle_agent_at_once_and_a_busy_one_after_its_drain() {
     let exit = |case: Case| {
-        let run = case.input(1000, Input::Stop { now: false }).run();
+        let run = case.input(1000, Input::Stop { at_once: false }).run();
         run.times(|action| *action == Action::Exit(Exit::Fine))
     };
     let case = Case::new("", [pod("a", 0, 30, 5000)]);
@@ -157,7 +161,7 @@ fn a_real_drain_never_turns_into_a_rehearsal_that_cannot_expire() {
         .preempt(32_000)
         .at(1000, Cue::Edit(rehearse));
     let run = case.imds(1000, []).run();
-    let mut made_up = run.notices().filter(|notice| notice.source.is_made_up());
+    let mut made_up = run.notices().filter(|notice| notice.source.is_synthetic());
     assert!(made_up.all(|notice| notice.expires.is_some()));
     assert!(run.node.notice.is_absent());
 }

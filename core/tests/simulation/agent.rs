@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use lastcall_core::drain::{
-    Action, Answer, Identity, Input, Machine, Mode, Selection, Shutdown, WriteError,
-};
+use lastcall_core::action::Action;
+use lastcall_core::agent::{AgentOptions, AgentState, Input, Mode, WriteError};
+use lastcall_core::pod::{Answer, Selection, Verb};
+use lastcall_core::warning::Shutdown;
 
 use crate::world::{World, has_label, trace};
 
 pub struct Agent {
-    pub machine: Machine,
+    pub machine: AgentState,
     /// Tells this process from the earlier ones, whose replies are lost.
     pub epoch: u64,
     pub started: u64,
@@ -22,6 +23,7 @@ pub struct Agent {
     newest_reply: u64,
     pub logind_as_of: u64,
     pub alarm: Option<u64>,
+    has_instance_metadata: bool,
     polls_owed: u32,
     polling: bool,
     draining: bool,
@@ -34,14 +36,14 @@ impl World {
             return;
         }
         let epoch = self.rng.u64(..);
-        let me = Identity {
+        let me = AgentOptions {
             boot_id: format!("boot-{}", this.boots),
             standalone: false,
             mode: Mode::Live,
             seed: epoch,
         };
         this.agent = Some(Agent {
-            machine: Machine::new(me, self.settings.clone().into()),
+            machine: AgentState::new(me, self.settings.clone().into()),
             epoch,
             started: self.now,
             holds_lock: false,
@@ -51,6 +53,7 @@ impl World {
             newest_reply: 0,
             logind_as_of: 0,
             alarm: None,
+            has_instance_metadata: false,
             polls_owed: 0,
             polling: false,
             draining: false,
@@ -59,7 +62,8 @@ impl World {
         self.signal_shutdown(vm);
         // Without instance metadata, the name comes from the Node.
         if !self.unlucky() {
-            self.tell_agent(vm, epoch, Input::VmName(self.vms[vm].name.clone()));
+            self.agent(vm, epoch).unwrap().has_instance_metadata = true;
+            self.set_alarm(vm, epoch, self.now);
         }
         let (namespace, selector) = ("shop".into(), has_label("serving"));
         self.watch_agent(
@@ -148,11 +152,17 @@ impl World {
                 return;
             }
             agent.newest_reply = as_of;
-            if !document.incomplete && agent.machine.vm_name().is_some() {
+            let knows_name = agent.has_instance_metadata || agent.machine.node().is_some();
+            if !document.incomplete && knows_name {
                 agent.imds_as_of = as_of;
                 agent.polls_owed = agent.polls_owed.saturating_sub((now - as_of < 50).into());
             }
-            world.tell_agent(vm, epoch, Input::Events(document));
+            if knows_name || document.events.is_empty() {
+                let warnings = document.into_warnings(&world.vms[vm].name);
+                world.tell_agent(vm, epoch, Input::Warnings(warnings));
+            } else {
+                world.set_alarm(vm, epoch, now);
+            }
         });
     }
 
@@ -169,7 +179,7 @@ impl World {
             Input::Shutdown(Shutdown::NotPending) => agent.logind_as_of = time + 1,
             _ => {}
         }
-        let notice_id = |machine: &Machine| Some(machine.node()?.notice.get()?.id.clone());
+        let notice_id = |machine: &AgentState| Some(machine.node()?.notice.get()?.id.clone());
         let before = notice_id(&agent.machine);
         agent.machine.handle(now, input);
         if notice_id(&agent.machine) != before {
@@ -206,7 +216,7 @@ impl World {
             trace!(self, "agent {vm} > {action:?}");
             self.record_agent(vm, &action);
             // Observations draw no random number, so that their order cannot change a run.
-            if matches!(action, Action::Tell(_)) {
+            if matches!(action, Action::Emit(_)) {
                 continue;
             }
             if matches!(action, Action::Exit(_)) || self.crashes() {
@@ -234,7 +244,13 @@ impl World {
                         None => Err(WriteError::Failed("timed out".into())),
                         Some(Ok(node)) => Ok(node),
                         Some(Err(node)) => {
-                            tell(world, Input::NodeInPlaceOf(uid.clone(), node.map(|n| *n)));
+                            tell(
+                                world,
+                                Input::NodeInPlaceOf {
+                                    uid: uid.clone(),
+                                    found: node.map(|n| *n),
+                                },
+                            );
                             Err(WriteError::Conflict)
                         }
                     };
@@ -246,21 +262,41 @@ impl World {
                 self.agent(vm, epoch).unwrap().evicted.insert(uid.clone());
                 let serve = move |world: &mut Self| world.stop_pod(vm, &stop, false);
                 self.request(api, serve, move |world, answer| {
-                    tell(world, Input::Evicted(uid.clone(), or_failed(answer)));
+                    tell(
+                        world,
+                        Input::Answered {
+                            uid: uid.clone(),
+                            verb: Verb::Evict,
+                            answer: or_failed(answer),
+                        },
+                    );
                 });
             }
             Action::Delete(stop) => {
                 let uid = stop.uid.clone();
                 let serve = move |world: &mut Self| world.stop_pod(vm, &stop, true);
                 self.request(api, serve, move |world, answer| {
-                    tell(world, Input::Deleted(uid.clone(), or_failed(answer)));
+                    tell(
+                        world,
+                        Input::Answered {
+                            uid: uid.clone(),
+                            verb: Verb::Delete,
+                            answer: or_failed(answer),
+                        },
+                    );
                 });
             }
             Action::Approve(id) => {
                 let approved = id.clone();
                 let serve = move |world: &mut Self| world.start_event(&approved);
                 self.request(imds, serve, move |world, reply| {
-                    tell(world, Input::Approved(id.clone(), reply.is_some()));
+                    tell(
+                        world,
+                        Input::ApprovalEnded {
+                            id: id.clone(),
+                            accepted: reply.is_some(),
+                        },
+                    );
                 });
             }
             Action::ReleaseLock if self.vms[vm].shutdown().is_some() => {

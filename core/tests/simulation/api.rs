@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use lastcall_core::agent::Input;
 use lastcall_core::controller::machine::Input as ToController;
-use lastcall_core::drain::{Answer, Input, Pod, PodState, Role, Stop};
+use lastcall_core::pod::{Answer, Pod, PodState, PodTermination, Role};
 use lastcall_core::protocol::{AckResult, Edit, Ending, MANUAL_ID, Node, Notice, Stored};
 
 use crate::world::{CALM, World, ms, trace};
@@ -52,7 +53,13 @@ impl World {
             return;
         };
         (self.vms[vm].foreign, self.vms[vm].last_deleted) = (Foreign::default(), Some(self.now));
-        self.watch_agent(vm, Input::NodeInPlaceOf(node.uid.clone(), None));
+        self.watch_agent(
+            vm,
+            Input::NodeInPlaceOf {
+                uid: node.uid.clone(),
+                found: None,
+            },
+        );
         self.watch_replicas(ToController::NodeDeleted(node));
         let back = (self.now + self.rng.u64(100..20_000)).min(CALM - 1);
         self.at(back, move |world| world.register(vm));
@@ -128,9 +135,9 @@ impl World {
         self.watch_agent(vm, Input::Pod(pod));
     }
 
-    pub fn stop_pod(&mut self, vm: usize, stop: &Stop, past_budget: bool) -> Answer {
+    pub fn stop_pod(&mut self, vm: usize, stop: &PodTermination, past_budget: bool) -> Answer {
         let Some(workload) = self.vms[vm].pods.get_mut(&stop.uid) else {
-            return Answer::Gone;
+            return Answer::NotFound;
         };
         if workload.pod.state != PodState::Running {
             return Answer::Accepted;
@@ -147,7 +154,10 @@ impl World {
         self.watch_agent(vm, Input::Pod(pod.clone()));
         self.after(takes, move |world| {
             world.vms[vm].pods.remove(&pod.uid);
-            pod.state = PodState::Ended { ending, told: true };
+            pod.state = PodState::Ended {
+                ending,
+                terminated: true,
+            };
             world.watch_agent(vm, Input::PodDeleted(pod));
         });
         Answer::Accepted

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use lastcall_core::agent::Input;
 use lastcall_core::balancer::Kind;
 use lastcall_core::controller::machine::{Input as ToController, Preemption};
-use lastcall_core::drain::Input;
 use lastcall_core::protocol::{self, DRAINING, Marks, Notice, Reason, Source, Taint};
 
 use crate::api::{Foreign, node_name};
@@ -25,7 +25,7 @@ const FAULTS: &[Fault] = &[
     ("SIGKILL of an agent", 5, World::kill_agent),
     ("SIGTERM of an agent", 1, |world, vm| {
         if let Some(epoch) = world.vms[vm].agent.as_ref().map(|agent| agent.epoch) {
-            world.tell_agent(vm, epoch, Input::Stop { now: false });
+            world.tell_agent(vm, epoch, Input::Stop { at_once: false });
         }
     }),
     ("SIGKILL of a replica", 3, |w, vm| w.kill_replica(vm % 2)),

@@ -3,9 +3,10 @@
 
 use std::time::Duration;
 
+use lastcall_core::action::Action;
 use lastcall_core::balancer::Pool;
 use lastcall_core::config::{Approve, Budgets, EventAction, LoadBalancerMode};
-use lastcall_core::drain::{Action, PodState, Role, Stop};
+use lastcall_core::pod::{PodState, PodTermination, Role};
 use lastcall_core::protocol::{Ack, AckResult, MANUAL_ID, Node, Reason, Source};
 use lastcall_core::selector::Selector;
 
@@ -125,7 +126,7 @@ impl World {
         assert!(awake_by_then, "[lock late] vm {vm} holds it past {end}");
     }
 
-    fn check_override(&mut self, vm: usize, stop: &Stop) {
+    fn check_override(&mut self, vm: usize, stop: &PodTermination) {
         let asked = self.running_agent(vm).evicted.contains(&stop.uid);
         assert!(asked, "[override early] {} was never evicted", stop.name);
         let Some(workload) = self.vms[vm].pods.get(&stop.uid) else {

@@ -5,6 +5,7 @@ mod agent;
 mod api;
 mod arm;
 mod controller;
+mod events;
 mod faults;
 mod invariants;
 mod recording;

@@ -2,8 +2,8 @@
 //!
 //! `RECORD=DIR cargo test --test simulation` writes one file for each seed. Compare two with `diff -r`.
 
+use lastcall_core::action::Action;
 use lastcall_core::controller::machine::{self as controller, Call, Patch};
-use lastcall_core::drain::Action;
 
 use crate::world::World;
 

@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use lastcall_core::drain::{Event, EventStatus, Events, Input, Moment, Now, Shutdown};
+use lastcall_core::agent::Input;
 use lastcall_core::protocol::{Node, Reason};
+use lastcall_core::time::{Moment, Now};
+use lastcall_core::warning::Shutdown;
 
 use crate::agent::Agent;
 use crate::api::{Foreign, Workload};
+use crate::events::{Document, Event};
 use crate::world::{CALM, Link, World, trace, wall};
 
 /// An event or a shutdown, as it really was.
@@ -71,15 +74,15 @@ impl Vm {
 
 impl World {
     /// Every VM of the placement group gets the same document.
-    pub fn document(&self) -> Events {
+    pub fn document(&self) -> Document {
         let listed = (self.vms.iter().flat_map(|vm| &vm.warnings)).filter(|w| w.over.is_none());
         let mut events: Vec<_> = listed.filter_map(|w| w.event.clone()).collect();
         events.sort_by(|a, b| a.id.cmp(&b.id));
         events.dedup();
-        Events {
+        Document {
             events,
             incomplete: false,
-            date: Some(wall(self.now / 1000 * 1000)),
+            date: wall(self.now / 1000 * 1000),
         }
     }
 
@@ -91,12 +94,11 @@ impl World {
             resources: vms.iter().map(|&vm| self.vms[vm].name.clone()).collect(),
             not_before: Some(wall(deadline)),
             by_user: self.rng.bool(),
-            ..Event::default()
         };
         trace!(self, "azure announces {event:?}");
         for &vm in vms {
             self.vms[vm].warnings.push(Warning {
-                reason: event.reason().unwrap_or(Reason::Unknown),
+                reason: event.reason(),
                 event: Some(event.clone()),
                 since: self.now,
                 deadline,
@@ -129,8 +131,8 @@ impl World {
         let now = self.now;
         let started = self.change_event(id, |warning| {
             let event = warning.event.as_mut().unwrap();
-            (event.not_before, warning.deadline) = (None, warning.deadline.min(now));
-            std::mem::replace(&mut event.status, EventStatus::Started) == EventStatus::Scheduled
+            warning.deadline = warning.deadline.min(now);
+            event.not_before.take().is_some()
         });
         for vm in started {
             trace!(self, "azure starts {id}");

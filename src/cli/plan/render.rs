@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lastcall_core::drain::Row;
+use lastcall_core::report::Row;
 use lastcall_core::text::printable;
 use serde_json::{Value, json};
 

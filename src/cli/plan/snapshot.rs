@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::bail;
-use lastcall_core::drain::{Budget, Pod, Selection};
+use lastcall_core::pod::{Pdb, Pod, Selection};
 use lastcall_core::protocol::Node;
 use lastcall_core::text::{printable, segment};
 use lastcall_core::topology::some_of;
@@ -26,7 +26,7 @@ pub struct Snapshot {
     /// By node.
     pub pods: BTreeMap<String, Vec<Pod>>,
     pub serving: Vec<Selection>,
-    pub budgets: Vec<Budget>,
+    pub budgets: Vec<Pdb>,
     pub config: Option<InstalledConfig>,
     pub topology: Option<Objects>,
     /// What the plan had to do without.

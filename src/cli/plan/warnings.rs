@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use lastcall_core::drain::{Budget, Pod, PodState, Report, Row};
+use lastcall_core::pod::{Pdb, Pod, PodState};
+use lastcall_core::report::{Report, Row};
 use lastcall_core::text::span;
 use lastcall_core::topology::some_of;
 use serde::Serialize;
@@ -36,7 +37,7 @@ impl Warning {
     }
 }
 
-pub fn about(report: &Report, pods: &[Pod], budgets: &[Budget]) -> Vec<Warning> {
+pub fn about(report: &Report, pods: &[Pod], budgets: &[Pdb]) -> Vec<Warning> {
     let rows: BTreeMap<_, _> = report
         .rows
         .iter()

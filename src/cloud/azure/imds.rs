@@ -4,12 +4,12 @@ mod reply;
 
 use std::time::Duration;
 
-use lastcall_core::drain::Events;
 use lastcall_core::text::{causes, clip, span};
 use reqwest::{Method, Url, header};
 use serde_json::json;
 
 pub use self::reply::{Instance, MAX_REPLY_BYTES, parse_events, parse_instance};
+use crate::cloud::azure::events::Events;
 
 pub const DEFAULT_URL: &str = "http://169.254.169.254";
 const EVENTS: &str = "metadata/scheduledevents?api-version=2020-07-01";

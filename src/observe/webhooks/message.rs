@@ -24,7 +24,7 @@ pub fn body(format: WebhookFormat, stage: Stage, record: &Record) -> Value {
 /// The record in one line, for the log and the top of a chat message.
 pub fn headline(stage: Stage, record: &Record) -> String {
     let mut subject = format!("{}: {}", record.node, record.reason);
-    if record.source.is_made_up() {
+    if record.source.is_synthetic() {
         subject = format!("{subject} ({})", record.source);
     }
     if stage == Stage::Start {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use lastcall_core::drain::Pod;
+use lastcall_core::pod::Pod;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 

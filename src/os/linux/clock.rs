@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lastcall_core::drain::{Moment, Now};
+use lastcall_core::time::{Moment, Now};
 use tokio::time::Instant;
 
 /// A monotonic clock that counts from boot, so that a restarted agent can use the times that the

@@ -4,9 +4,10 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use lastcall_core::drain::{Event, EventStatus, Events};
 use lastcall_core::text::clip;
 use serde_json::Value;
+
+use crate::cloud::azure::events::{Event, EventStatus, Events};
 
 /// An event that names all 100 VMs of a placement group is about 5 KiB. Nesting is limited to 128
 /// levels by the JSON parser.
@@ -145,8 +146,8 @@ mod tests {
         assert_eq!(event.not_before, "2022-04-11T22:26:58Z".parse().ok());
         assert_eq!(reply.date, "2022-04-11T22:11:58Z".parse().ok());
         assert_eq!(event.duration, Some(Duration::from_secs(5)));
-        assert!(event.names("POOL-vmss_10") && !event.names("pool-vmss_1"));
-        assert!(!event.names_only("pool-vmss_0") && !event.by_user && !reply.incomplete);
+        assert_eq!(event.resources, ["pool-vmss_0", "pool-vmss_10"]);
+        assert!(!event.by_user && !reply.incomplete);
     }
 
     #[test]

@@ -1,0 +1,281 @@
+//! Every decision of the agent.
+//!
+//! Give [`AgentState::handle`] each [`Input`] as it happens. Then call [`AgentState::poll`], carry
+//! out the actions that it returns, and poll again after the next input or at the time that it names.
+//!
+//! The files here hold the rules that outlast one drain. The rules within a drain are in `drain`.
+
+mod approval;
+mod back_in_service;
+mod draining;
+mod exit;
+mod input;
+mod lock;
+mod marks;
+mod node_changes;
+mod options;
+mod power_off;
+mod preview;
+
+mod resume;
+mod status;
+mod synthetic;
+mod undo;
+
+use std::sync::Arc;
+
+use self::approval::Approvals;
+use self::exit::{PendingExit, Unfinished};
+pub use self::input::{Input, UndoResult, WriteError};
+use self::lock::ShutdownLock;
+use self::marks::MarkWriter;
+pub use self::options::{AgentOptions, Mode};
+use self::power_off::PowerOff;
+use self::synthetic::SyntheticWarning;
+use self::undo::UndoStack;
+use crate::action::{Decisions, Exit, Observation, Step};
+use crate::config::Settings;
+use crate::drain::{Drain, Observed};
+use crate::protocol::{Added, Notice};
+use crate::task::{Task, tasks};
+use crate::time::{Moment, Now};
+use crate::warning::{ActiveWarning, WarningSet};
+
+#[derive(Clone, Debug)]
+pub struct AgentState {
+    options: AgentOptions,
+    random: fastrand::Rng,
+    settings: Arc<Settings>,
+    /// Settings that are waiting for the node to be back in service.
+    next_settings: Option<Arc<Settings>>,
+    seen: Observed,
+
+    warnings: WarningSet,
+    synthetic: SyntheticWarning,
+    /// The id and the event ids of the last foreign notice whose warnings were recalled.
+    recalled: Option<(String, Vec<String>)>,
+    /// The warnings that a dry run last reported on.
+    previewed: Vec<ActiveWarning>,
+
+    drain: Option<Drain>,
+    /// The final notice of the drain before this one.
+    last_drain: Option<Notice>,
+    /// What the drain's notice listed as added, when it was last seen on the Node.
+    own_marks: Added,
+
+    marks: MarkWriter,
+    undo: UndoStack,
+    lock: ShutdownLock,
+    approvals: Approvals,
+    power_off: PowerOff,
+    exit: PendingExit,
+    /// What the inputs gave rise to, until the next poll emits it.
+    observations: Vec<Observation>,
+}
+
+impl AgentState {
+    pub fn new(options: AgentOptions, settings: Arc<Settings>) -> Self {
+        Self {
+            random: fastrand::Rng::with_seed(options.seed),
+            options,
+            settings,
+            next_settings: None,
+            seen: Observed::default(),
+            warnings: WarningSet::default(),
+            synthetic: SyntheticWarning::default(),
+            recalled: None,
+            previewed: Vec::new(),
+            drain: None,
+            last_drain: None,
+            own_marks: Added::default(),
+            marks: MarkWriter::default(),
+            undo: UndoStack::default(),
+            lock: ShutdownLock::default(),
+            approvals: Approvals::default(),
+            power_off: PowerOff::default(),
+            exit: PendingExit::default(),
+            observations: Vec::new(),
+        }
+    }
+
+    /// Takes in one input. Nothing is decided until the next poll.
+    pub fn handle(&mut self, now: Now, input: Input) {
+        match input {
+            Input::Settings(settings) => {
+                self.next_settings = Some(settings);
+                self.apply_settings();
+            }
+            Input::Warnings(reply) => {
+                self.warnings.on_reply(now, reply, &self.settings);
+                self.approvals.forget_ended(&self.warnings);
+            }
+            Input::Shutdown(shutdown) => {
+                self.warnings.on_shutdown(now, shutdown);
+                self.lock.on_shutdown(shutdown);
+            }
+            Input::Simulate { reason, notice } => {
+                self.synthetic.start_simulation(now, reason, notice);
+            }
+            Input::Stop { at_once } => self.on_stop(now.mono, at_once),
+
+            Input::NodeListed(node) => self.set_node(now, node),
+            Input::Node(node) => self.on_node(now, node),
+            Input::NodeInPlaceOf { uid, found } => self.on_node_found(now, &uid, found),
+            Input::Written(result) => {
+                let observation = self.marks.on_written(now.mono, result.as_ref().err());
+                self.observations.extend(observation);
+                if let Ok(node) = result {
+                    self.on_node_found(now, &node.uid.clone(), Some(node));
+                }
+            }
+
+            Input::PodsListed(pods) => {
+                self.seen.pods = pods.into_iter().map(|pod| (pod.uid.clone(), pod)).collect();
+                self.seen.pods_heard = Some(now.mono);
+                self.seen.pods_error = None;
+            }
+            Input::Pod(pod) => {
+                self.seen.pods_heard = Some(now.mono);
+                self.seen.pods.insert(pod.uid.clone(), pod);
+            }
+            Input::PodDeleted(pod) => {
+                self.seen.pods_heard = Some(now.mono);
+                self.seen.pods.remove(&pod.uid);
+                self.tell_drain(|drain| drain.on_pod_deleted(now.mono, &pod));
+            }
+            Input::PodsUnknown(error) => self.seen.pods_error = Some(error),
+            Input::PodExited(uid) => {
+                self.tell_drain(|drain| drain.on_processes_exited(now.mono, &uid));
+            }
+            Input::Serving(services) => self.seen.serving = Some(services),
+            Input::Pdbs(pdbs) => self.seen.pdbs = Some(pdbs),
+            Input::Claim { claim, handle } => {
+                self.seen.claims.insert(claim, handle);
+            }
+            Input::Answered { uid, verb, answer } => {
+                self.tell_drain(|drain| drain.on_answer(now.mono, &uid, verb, answer));
+            }
+
+            Input::UnitTimeout { unit, limit } => {
+                self.seen.unit_timeouts.insert(unit, limit);
+            }
+            Input::TaskEnded { name, ending, note } => {
+                if self.undo.on_task_ended(&name, ending) {
+                    let note = note.as_deref();
+                    self.tell_drain(|drain| drain.on_task_ended(now.mono, &name, ending, note));
+                }
+            }
+            Input::UndoEnded { name, result } => self.on_undo_ended(&name, result),
+            Input::ApprovalEnded { id, accepted } => {
+                self.approvals.on_answer(now.mono, &id, accepted);
+            }
+        }
+    }
+
+    /// Decides what is due at `now`.
+    pub fn poll(&mut self, now: Now) -> Decisions {
+        let mut step = Step::new(now);
+        let changes = self.warnings.take_changes().into_iter();
+        for observation in self
+            .observations
+            .drain(..)
+            .chain(changes.map(Observation::Warning))
+        {
+            step.emit(observation);
+        }
+        self.apply_settings();
+
+        let warnings = self.active_warnings(&mut step);
+        if self.options.mode == Mode::DryRun {
+            self.poll_dry_run(&mut step, warnings);
+        } else {
+            self.poll_drain(&mut step, &warnings);
+            // A simulation ends its own warning, so the warnings are read again.
+            if self.active_warnings(&mut step).is_empty() {
+                self.end_drain(&mut step);
+                self.restore(&mut step);
+            }
+        }
+
+        let is_draining = self.is_draining();
+        self.lock
+            .poll(&mut step, &self.warnings, &self.settings, is_draining);
+        let unfinished = self.unfinished();
+        self.exit.poll(&mut step, self.options.mode, unfinished);
+        step.finish()
+    }
+
+    fn apply_settings(&mut self) {
+        let is_idle = self.drain.is_none() && self.undo.is_empty();
+        if let Some(settings) = self.next_settings.take_if(|_| is_idle) {
+            self.settings = settings;
+        }
+    }
+
+    /// The real warnings that call for a drain, or else the synthetic one.
+    fn active_warnings(&mut self, step: &mut Step) -> Vec<ActiveWarning> {
+        let mut warnings = self.warnings.active(&mut step.alarm, &self.settings);
+        let drain_is_real = matches!(&self.drain, Some(d) if !d.warning().source.is_synthetic());
+        if drain_is_real || !warnings.is_empty() {
+            self.synthetic.end();
+        }
+        warnings.extend(self.synthetic.active(step, &self.settings));
+        warnings
+    }
+
+    fn tell_drain(&mut self, tell: impl FnOnce(&mut Drain)) {
+        if let Some(drain) = &mut self.drain {
+            tell(drain);
+        }
+    }
+
+    /// The units and commands that this agent may run.
+    fn tasks(&self) -> Vec<Task> {
+        if self.options.runs_tasks() {
+            tasks(&self.settings)
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn is_last_drain(&self, notice: &Notice) -> bool {
+        matches!(&self.last_drain, Some(last) if last.id == notice.id)
+    }
+
+    fn on_stop(&mut self, now: Moment, at_once: bool) {
+        self.exit.request(Exit::Fine);
+        if self.options.mode == Mode::Simulation && self.synthetic.source().is_some() {
+            self.synthetic.end();
+            self.exit.request(Exit::Unclean);
+        }
+        if at_once {
+            self.exit.request_at_once(now);
+        }
+    }
+
+    fn on_undo_ended(&mut self, name: &str, result: UndoResult) {
+        if result == UndoResult::Failed && self.exit.is_requested() {
+            self.exit.request(Exit::Unclean);
+        }
+        // A drain that began meanwhile may have run the task again.
+        let ran_again = self
+            .drain
+            .as_ref()
+            .is_some_and(|d| d.has_started_task(name));
+        let is_still_needed = ran_again || result == UndoResult::Interrupted;
+        self.undo.on_undo_ended(name, is_still_needed);
+    }
+
+    fn unfinished(&self) -> Unfinished {
+        let write = if self.options.mode == Mode::Simulation {
+            self.marks.is_busy() || self.seen.notice().is_some_and(|n| self.is_last_drain(n))
+        } else {
+            self.drain.is_some() && self.marks.is_behind()
+        };
+        Unfinished {
+            work: self.is_draining() || (self.drain.is_none() && self.undo.is_busy()),
+            write,
+            approval: self.approvals.any_in_flight(),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! When an event is approved, which lets the cloud start it before its deadline.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::action::{Action, Step};
+use crate::config::{Approve, Settings};
+use crate::drain::Drain;
+use crate::protocol::Outcome;
+use crate::time::Moment;
+use crate::warning::{Timing, Warning, WarningSet};
+
+const RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default)]
+pub struct Approvals {
+    /// The events for which an approval has been sent, by lower-case id.
+    attempts: BTreeMap<String, Attempt>,
+    in_flight: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Attempt {
+    Sent,
+    RetryAt(Moment),
+}
+
+impl Approvals {
+    /// Whether the drain has left nothing that the event could harm.
+    pub fn are_earned_by(drain: &Drain, standalone: bool) -> bool {
+        // A plain VM that stopped nothing may well be running something that it was not told of.
+        let did_its_part = !(standalone && drain.had_nothing_to_stop());
+        let is_clean = drain.outcome() == Some(Outcome::Clean) && drain.has_ack_if_required();
+        is_clean
+            && did_its_part
+            && drain.all_items_ended()
+            && !drain.warning().source.is_synthetic()
+    }
+
+    /// Approves each event that allows it. The drain must have earned that.
+    pub fn poll(&mut self, step: &mut Step, warnings: &WarningSet, settings: &Settings) {
+        for (event, warning) in warnings.draining_events() {
+            if !is_allowed(warning, settings.events.policy(event.reason).approve) {
+                continue;
+            }
+            let key = warning.id.to_ascii_lowercase();
+            let is_due = match self.attempts.get(&key) {
+                None => true,
+                Some(Attempt::RetryAt(at)) => step.reached(*at),
+                Some(Attempt::Sent) => false,
+            };
+            if is_due {
+                self.attempts.insert(key, Attempt::Sent);
+                self.in_flight += 1;
+                step.act(Action::Approve(warning.id.clone()));
+            }
+        }
+    }
+
+    pub fn on_answer(&mut self, now: Moment, id: &str, accepted: bool) {
+        self.in_flight = self.in_flight.saturating_sub(1);
+        if !accepted && let Some(attempt) = self.attempts.get_mut(&id.to_ascii_lowercase()) {
+            *attempt = Attempt::RetryAt(now + RETRY);
+        }
+    }
+
+    /// Forgets the events that no longer call for a drain, so that each is approved anew if it returns.
+    pub fn forget_ended(&mut self, warnings: &WarningSet) {
+        self.attempts.retain(|id, _| {
+            let mut draining = warnings.draining_events();
+            draining.any(|(_, warning)| warning.id.eq_ignore_ascii_case(id))
+        });
+    }
+
+    pub fn any_in_flight(&self) -> bool {
+        self.in_flight > 0
+    }
+}
+
+fn is_allowed(warning: &Warning, policy: Approve) -> bool {
+    let by_policy = match policy {
+        Approve::Never => false,
+        Approve::User => warning.by_user,
+        Approve::Always => true,
+    };
+    let is_scheduled = matches!(warning.timing, Timing::At(_) | Timing::Within(_));
+    by_policy && is_scheduled && warning.can_approve
+}

@@ -1,0 +1,56 @@
+//! When the node goes back into service: only on evidence that its warnings are over.
+//!
+//! What a restore may remove is in [`crate::protocol`].
+
+use super::AgentState;
+use super::options::Mode;
+use crate::action::Step;
+use crate::protocol::{Notice, Source};
+
+impl AgentState {
+    /// Undoes the tasks and then removes the marks, once no warning calls for a drain.
+    pub(super) fn restore(&mut self, step: &mut Step) {
+        let on_node = self.seen.notice().cloned();
+        let is_replaced = on_node.as_ref().is_some_and(|n| !self.is_last_drain(n));
+        let own = self.last_drain.clone().filter(|_| !is_replaced);
+        let is_over = match (&own, &on_node) {
+            (Some(own), _) => self.warnings.are_over(&own.event_ids),
+            (None, Some(notice)) => self.foreign_notice_is_over(step, notice),
+            (None, None) => false,
+        };
+        // An agent that is told to stop changes nothing more, but a simulation cleans up first.
+        let is_leaving = self.exit.is_requested() && self.options.mode == Mode::Live;
+        if !is_over || (is_leaving && self.undo.is_empty()) {
+            return;
+        }
+        if let Some(notice) = on_node.as_ref().filter(|_| is_replaced) {
+            self.undo.inherit(&notice.id, &notice.added.tasks);
+        }
+        let known = self.tasks();
+        self.undo.poll(step, &known);
+
+        let (Some(node), Some(found)) = (&self.seen.node, on_node) else {
+            return;
+        };
+        // The outcome goes on the Node first, for the controller's record. So does what is left to
+        // undo, for the next agent should this one be killed.
+        let mut final_notice = own.unwrap_or_else(|| found.clone());
+        final_notice.added = found.added.clone();
+        final_notice.added.tasks = self.undo.names();
+        if final_notice != found {
+            self.marks.write_notice(step, node, final_notice);
+        } else if self.undo.is_empty() {
+            self.marks.restore(step, node);
+        }
+    }
+
+    fn foreign_notice_is_over(&self, step: &mut Step, notice: &Notice) -> bool {
+        if self.options.mode != Mode::Live || !self.warnings.are_over(&notice.event_ids) {
+            return false;
+        }
+        match notice.expires {
+            Some(expires) => step.reached(step.now.moment_of(expires)),
+            None => matches!(notice.source, Source::Imds | Source::Logind),
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! When the Node is written: one write at a time, marks at once, and progress once a second.
+//!
+//! What a write adds or removes is in [`crate::protocol`].
+
+use std::time::Duration;
+
+use super::input::WriteError;
+use crate::action::{Action, Observation, Step};
+use crate::protocol::{self, Edit, Marks, Node, Notice};
+use crate::time::Moment;
+
+/// Every watcher of Nodes receives each write, so mere progress is written no more often than this.
+const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+/// This bounds a tug of war with a tool that keeps uncordoning the node.
+const REASSERT_EVERY: Duration = Duration::from_millis(200);
+const RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+/// The kubelet's status updates cause conflicts, so a few are retried with no pause.
+const FREE_CONFLICTS: u32 = 5;
+
+#[derive(Clone, Debug, Default)]
+pub struct MarkWriter {
+    in_flight: Option<Write>,
+    /// The last notice that was written, and when.
+    written: Option<(Notice, Moment)>,
+    /// The version of the Node on which this drain's notice was last seen.
+    confirmed_on: Option<Node>,
+    /// A change is waiting to be written.
+    behind: bool,
+    /// Only progress is waiting to be written, until this moment.
+    progress_due: Option<Moment>,
+    failures: u32,
+    retry_at: Moment,
+    has_reported_failure: bool,
+    /// The API server refused these parts of the mark, so the rest is written without them.
+    taint_refused: bool,
+    labels_refused: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Write {
+    Mark {
+        notice: Box<Notice>,
+        with_taint: bool,
+        with_labels: bool,
+    },
+    Notice,
+    Restore,
+}
+
+impl MarkWriter {
+    /// Forgets the last drain.
+    pub fn reset(&mut self) {
+        *self = Self {
+            in_flight: self.in_flight.take(),
+            ..Self::default()
+        };
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.in_flight.is_some()
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        matches!(self.in_flight, Some(Write::Restore))
+    }
+
+    /// Whether the Node has yet to get the drain's latest state.
+    pub fn is_behind(&self) -> bool {
+        self.behind || self.is_busy()
+    }
+
+    /// Notes that `node` has this drain's notice. Returns whether that is the first sight of it.
+    pub fn confirm(&mut self, node: &Node) -> bool {
+        self.confirmed_on.replace(node.version()).is_none()
+    }
+
+    /// Forgets that the notice was seen, because the drain has a new id.
+    pub fn unconfirm(&mut self) {
+        self.confirmed_on = None;
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.confirmed_on.is_some()
+    }
+
+    /// Whether the drain's notice was seen on this very Node, and no later than this state of it. A
+    /// list races with the mark, and may show the Node as it was before.
+    pub fn was_confirmed_before(&self, node: &Node) -> bool {
+        let confirmed = self.confirmed_on.as_ref();
+        confirmed.is_some_and(|marked| marked.uid == node.uid && !node.is_older_than(marked))
+    }
+
+    pub fn was_confirmed_on(&self, node: &Node) -> bool {
+        matches!(&self.confirmed_on, Some(marked) if marked.uid == node.uid)
+    }
+
+    /// Puts the marks and the notice on the Node, if a write is due. `outline` is the notice without
+    /// its items, and `with_items` adds them, which is too costly to do on every poll.
+    pub fn mark(
+        &mut self,
+        step: &mut Step,
+        node: &Node,
+        outline: Notice,
+        with_items: impl FnOnce(Notice) -> Notice,
+        mut marks: Marks,
+    ) {
+        if self.is_busy() {
+            return;
+        }
+        marks.taint &= !self.taint_refused;
+        if self.labels_refused {
+            marks.extra_labels.clear();
+        }
+        let is_missing = node.notice.get().is_none_or(|found| found.id != outline.id);
+        let written = self.written.as_ref();
+        let is_urgent =
+            written.is_none_or(|(last, _)| urgent_fields(last) != urgent_fields(&outline));
+        if let Some(due) = self.progress_due.filter(|_| !is_urgent && !is_missing)
+            && !protocol::mark(node, outline.clone(), &marks).is_some_and(|e| e.changes_marks())
+            && !step.reached(due)
+        {
+            return;
+        }
+        self.behind = false;
+        self.progress_due = None;
+        let notice = with_items(outline);
+        let Some(edit) = protocol::mark(node, notice.clone(), &marks) else {
+            return;
+        };
+        let due = match written.filter(|_| !is_urgent) {
+            None => step.now.mono,
+            Some((_, at)) if is_missing || edit.changes_marks() => *at + REASSERT_EVERY,
+            // If this compared with the Node instead, two agents on one node would overwrite each
+            // other for ever.
+            Some((last, _)) if *last == notice => return,
+            Some((_, at)) => *self.progress_due.insert(*at + PROGRESS_EVERY),
+        };
+        self.behind = true;
+        if step.reached(due) {
+            let write = Write::Mark {
+                notice: notice.into(),
+                with_taint: marks.taint,
+                with_labels: !marks.extra_labels.is_empty(),
+            };
+            self.send(step, edit, write);
+        }
+    }
+
+    /// Replaces the notice, and leaves the marks as they are.
+    pub fn write_notice(&mut self, step: &mut Step, node: &Node, notice: Notice) {
+        let mut edit = Edit::of(node);
+        edit.notice = Some(Some(notice));
+        self.send(step, edit, Write::Notice);
+    }
+
+    pub fn restore(&mut self, step: &mut Step, node: &Node) {
+        if let Some(edit) = protocol::restore(node) {
+            self.send(step, edit, Write::Restore);
+        }
+    }
+
+    fn send(&mut self, step: &mut Step, edit: Edit, write: Write) {
+        if !self.is_busy() && step.reached(self.retry_at) {
+            self.in_flight = Some(write);
+            step.act(Action::Write(edit.into()));
+        }
+    }
+
+    /// Takes in the result of a write, and gives what is worth reporting of it.
+    pub fn on_written(&mut self, now: Moment, error: Option<&WriteError>) -> Option<Observation> {
+        let write = self.in_flight.take()?;
+        if let Some(error) = error {
+            return self
+                .on_failure(now, write, error)
+                .map(Observation::WriteFailed);
+        }
+        self.failures = 0;
+        self.has_reported_failure = false;
+        match write {
+            Write::Mark { notice, .. } => self.written = Some((*notice, now)),
+            Write::Notice => {}
+            Write::Restore => return Some(Observation::Restored),
+        }
+        None
+    }
+
+    fn on_failure(&mut self, now: Moment, write: Write, error: &WriteError) -> Option<String> {
+        self.failures = self.failures.saturating_add(1);
+        match (error, write) {
+            (WriteError::Conflict, _) => {
+                if self.failures > FREE_CONFLICTS {
+                    self.retry_at = now + RETRY;
+                }
+                None
+            }
+            (
+                WriteError::Refused(why),
+                Write::Mark {
+                    with_taint,
+                    with_labels,
+                    ..
+                },
+            ) if with_taint || with_labels => {
+                if with_taint && (!with_labels || why.contains("taint")) {
+                    self.taint_refused = true;
+                    Some(format!("{why}; going on without `taint`"))
+                } else {
+                    self.labels_refused = true;
+                    Some(format!("{why}; going on without `extraLabels`"))
+                }
+            }
+            (WriteError::Refused(why) | WriteError::Failed(why), _) => {
+                self.retry_at = now + RETRY.saturating_mul(self.failures).min(LONGEST_RETRY);
+                let is_first = !std::mem::replace(&mut self.has_reported_failure, true);
+                is_first.then(|| why.clone())
+            }
+        }
+    }
+}
+
+/// The parts of a notice that are written as soon as they change.
+fn urgent_fields(notice: &Notice) -> impl PartialEq {
+    let stage = notice.progress.as_ref().map(|p| (p.outcome, &p.phase));
+    let shutdown = notice.monotonic.map(|times| times.shutdown_ms);
+    let origin = (&notice.id, notice.source, &notice.event_ids);
+    (origin, shutdown, stage, &notice.added.tasks)
+}

@@ -1,0 +1,101 @@
+//! How the agent reacts to each new state of its Node: its own notice, another's, or none.
+
+use super::AgentState;
+use super::options::Mode;
+use crate::action::Observation;
+use crate::protocol::{DRAINING, Node, Notice, Source, Stored};
+use crate::time::Now;
+use crate::warning::recall;
+
+impl AgentState {
+    /// The watch and the reply to a write race, so the last to arrive need not be the latest.
+    pub(super) fn on_node(&mut self, now: Now, node: Node) {
+        if !self.node().is_some_and(|known| node.is_older_than(known)) {
+            self.set_node(now, Some(node));
+        }
+    }
+
+    /// A reply can arrive after the news that its Node was deleted, or registered anew.
+    pub(super) fn on_node_found(&mut self, now: Now, uid: &str, found: Option<Node>) {
+        if self.node().is_some_and(|known| known.uid == uid) {
+            match found {
+                Some(node) => self.on_node(now, node),
+                None => self.set_node(now, None),
+            }
+        }
+    }
+
+    pub(super) fn set_node(&mut self, now: Now, node: Option<Node>) {
+        let before = self.seen.node.take();
+        self.seen.node_gone = node.is_none();
+        let Some(node) = node else { return };
+        self.seen.node_seen = true;
+        match &node.notice {
+            Stored::Valid(notice) => self.on_notice(now, &node, notice),
+            Stored::Absent => self.on_no_notice(&node),
+            Stored::Unreadable(why) => {
+                if before.is_none_or(|before| before.notice != node.notice) {
+                    self.observations
+                        .push(Observation::UnreadableNotice(why.clone()));
+                }
+            }
+        }
+        self.seen.node = Some(node);
+    }
+
+    fn on_notice(&mut self, now: Now, node: &Node, notice: &Notice) {
+        if self
+            .drain
+            .as_ref()
+            .is_some_and(|drain| drain.id == notice.id)
+        {
+            self.own_marks = notice.added.clone();
+            if self.marks.confirm(node) {
+                self.observations.push(Observation::Marked);
+            }
+        } else if !self.is_last_drain(notice) && self.options.mode == Mode::Live {
+            self.on_foreign_notice(now, notice);
+        }
+    }
+
+    fn on_foreign_notice(&mut self, now: Now, notice: &Notice) {
+        let same_boot = self.options.is_this_boot(notice);
+        self.synthetic.on_foreign_notice(now, notice, same_boot);
+        // The earlier agent's last write can land late, and name other events under the same id.
+        let identity = Some((notice.id.clone(), notice.event_ids.clone()));
+        if matches!(notice.source, Source::Imds | Source::Logind) && self.recalled != identity {
+            recall(&mut self.warnings, now, notice, same_boot);
+            self.recalled = identity;
+        }
+    }
+
+    /// Someone may have removed the notice, with `lastcall restore` or at the end of a rehearsal.
+    fn on_no_notice(&mut self, node: &Node) {
+        let was_removed = self.drain.is_some() && self.marks.was_confirmed_before(node);
+        if was_removed || self.synthetic.source() == Some(Source::Rehearsal) {
+            self.synthetic.end();
+        }
+        // While there is still work to do, the notice is simply written again.
+        if was_removed && !self.is_draining() {
+            self.warnings.dismiss_events();
+        }
+    }
+
+    /// The Node with `notice` on it, if someone has removed or garbled this drain's notice but left
+    /// its label. Otherwise the marks would pass for someone else's, and stay for good.
+    pub(super) fn with_lost_notice(&self, notice: &Notice) -> Option<Node> {
+        let node = self.node()?;
+        let label = self.own_marks.labels.get(DRAINING)?;
+        let lost = self.marks.was_confirmed_on(node) && node.notice.get().is_none();
+        (lost && node.labels.get(DRAINING) == Some(label)).then(|| {
+            // With no id the stand-in differs from the real notice, which is then written.
+            let mut stand_in = notice.clone();
+            stand_in.id = String::new();
+            stand_in.added = self.own_marks.clone();
+            Node {
+                notice: Some(stand_in).into(),
+                ..node.clone()
+            }
+        })
+    }
+}

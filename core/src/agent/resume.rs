@@ -1,0 +1,53 @@
+//! When a new drain carries on the notice that is already on the Node, as after a restart of the agent.
+
+use super::AgentState;
+use crate::drain::Drain;
+use crate::protocol::{Notice, Source};
+use crate::warning::ActiveWarning;
+
+impl AgentState {
+    /// Until its own notice is on the Node, a drain may turn out to be the one that is there.
+    /// Returns whether it now carries on an earlier agent's work.
+    pub(super) fn resume(&mut self, drain: &mut Drain, warnings: &[ActiveWarning]) -> bool {
+        let Some(notice) = self.seen.notice().filter(|n| n.id != drain.id).cloned() else {
+            return false;
+        };
+        if self.is_last_drain(&notice) {
+            return false;
+        }
+        self.undo.inherit(&notice.id, &notice.added.tasks);
+        // If a notice that is being removed were resumed, its removal would look like a person's.
+        if self.marks.is_confirmed() || self.marks.is_restoring() {
+            return false;
+        }
+        let same_boot = self.options.is_this_boot(&notice);
+        let is_same_drain = match notice.source {
+            Source::Rehearsal => drain.warning().source == Source::Rehearsal,
+            Source::NodeEvent => !drain.warning().source.is_synthetic(),
+            _ => same_boot && warnings.iter().any(|warning| answers(&notice, warning)),
+        };
+        if !is_same_drain {
+            return false;
+        }
+        drain.id = notice.id.clone();
+        drain.expires = notice
+            .expires
+            .filter(|_| notice.source == Source::Rehearsal);
+        if same_boot && let Some(node) = &self.seen.node {
+            drain.resume(&notice);
+            self.marks.confirm(node);
+            self.own_marks = notice.added;
+        }
+        same_boot
+    }
+}
+
+/// Whether `notice` was written in answer to `warning`.
+fn answers(notice: &Notice, warning: &ActiveWarning) -> bool {
+    if warning.source == Source::Logind {
+        let recorded = notice.monotonic.and_then(|times| times.shutdown_ms);
+        return recorded >= Some(warning.deadline.mono.0);
+    }
+    let mut ids = notice.event_ids.iter();
+    matches!(&warning.event_id, Some(id) if ids.any(|known| known.eq_ignore_ascii_case(id)))
+}

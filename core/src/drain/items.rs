@@ -1,0 +1,237 @@
+//! The list of what a drain has to stop, kept in step with the pods on the node.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::deadline::Scope;
+use super::eviction_loop::LoopGuard;
+use super::exemptions::{Exemption, exemption};
+use super::item::{Item, ItemKey, Stop};
+use super::observed::Observed;
+use super::phase_assignment::phase_of;
+use crate::action::{Observation, Step};
+use crate::config::Settings;
+use crate::pod::{Pod, PodState};
+use crate::protocol::{ItemRecord, Progress, StoppedBy};
+use crate::task::Task;
+use crate::time::Moment;
+
+#[derive(Clone, Debug)]
+pub struct Items {
+    settings: Arc<Settings>,
+    tasks: Vec<Task>,
+    items: BTreeMap<ItemKey, Item>,
+    pub loop_guard: LoopGuard,
+    /// An earlier agent's records, until the pods have been read and matched with them.
+    inherited: Option<Vec<ItemRecord>>,
+    has_seen_pods: bool,
+}
+
+/// What one [`Items::sync`] learnt for the first time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Synced {
+    NothingNew,
+    FirstPods,
+    /// The pods have been matched with an earlier agent's records.
+    InheritedPods,
+}
+
+impl Items {
+    pub fn new(settings: Arc<Settings>, tasks: Vec<Task>) -> Self {
+        Self {
+            settings,
+            tasks,
+            items: BTreeMap::new(),
+            loop_guard: LoopGuard::default(),
+            inherited: None,
+            has_seen_pods: false,
+        }
+    }
+
+    pub fn resume(&mut self, progress: &Progress) {
+        self.loop_guard.resume(&progress.stopped_once);
+        self.inherited = Some(progress.items.clone());
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&ItemKey, &Item)> {
+        self.items.iter()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&ItemKey, &mut Item)> {
+        self.items.iter_mut()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Item> {
+        self.items.values()
+    }
+
+    pub fn get(&self, key: &ItemKey) -> Option<&Item> {
+        self.items.get(key)
+    }
+
+    pub fn get_mut(&mut self, key: &ItemKey) -> Option<&mut Item> {
+        self.items.get_mut(key)
+    }
+
+    pub fn has_pod(&self, pod: &Pod) -> bool {
+        self.items.contains_key(&ItemKey::Pod(pod.uid.clone()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
+    pub fn all_ended(&self) -> bool {
+        self.values().all(Item::has_ended)
+    }
+
+    /// The units and commands, in the order in which the config lists them.
+    pub fn tasks(&self) -> &[Task] {
+        &self.tasks
+    }
+
+    /// Why a pod that is not on the list stays off it.
+    pub fn exemption(&self, pod: &Pod, scope: &Scope) -> Option<Exemption> {
+        if let Some(exemption) = exemption(pod, &self.settings) {
+            Some(exemption)
+        } else if !scope.covers(pod) {
+            Some(Exemption::NotSelected)
+        } else if pod.state == PodState::Running && self.loop_guard.came_back(pod) {
+            Some(Exemption::CameBack)
+        } else {
+            None
+        }
+    }
+
+    /// Brings the list up to date with the pod cache, in a drain that began at `start`.
+    pub fn sync(&mut self, now: Moment, start: Moment, seen: &Observed, scope: &Scope) -> Synced {
+        self.drop_uncovered(seen, scope);
+        if scope.covers_tasks() {
+            self.add_tasks(start, seen);
+        }
+        for pod in seen.pods.values() {
+            if !self.has_pod(pod) && self.exemption(pod, scope).is_none() {
+                let item = Item::for_pod(pod, phase_of(pod, &self.settings.phases));
+                self.items.insert(ItemKey::Pod(pod.uid.clone()), item);
+            }
+        }
+        let mut synced = Synced::NothingNew;
+        if seen.pods_heard.is_some() {
+            let first_sight = !std::mem::replace(&mut self.has_seen_pods, true);
+            if let Some(records) = self.inherited.take() {
+                self.inherit_pods(now, start, seen, &records);
+                synced = Synced::InheritedPods;
+            } else if first_sight {
+                synced = Synced::FirstPods;
+            }
+        }
+        for (key, item) in &mut self.items {
+            if let ItemKey::Pod(uid) = key {
+                match seen.pods.get(uid) {
+                    Some(pod) => item.observe(now, pod),
+                    None => item.on_pod_gone(now),
+                }
+            }
+        }
+        synced
+    }
+
+    /// Forgets the untouched items of a warning that has been cancelled.
+    fn drop_uncovered(&mut self, seen: &Observed, scope: &Scope) {
+        self.items.retain(|key, item| {
+            let covered = match key {
+                ItemKey::GonePod(_) => true,
+                ItemKey::Pod(uid) => seen.pods.get(uid).is_none_or(|pod| scope.covers(pod)),
+                ItemKey::Task(_) => scope.covers_tasks(),
+            };
+            covered || !item.is_running() || item.requests.evict.in_flight.is_some()
+        });
+    }
+
+    fn add_tasks(&mut self, start: Moment, seen: &Observed) {
+        for task in &self.tasks {
+            let entry = self.items.entry(ItemKey::Task(task.name.clone()));
+            entry.or_insert_with(|| {
+                let mut item = Item::for_task(task, seen.unit_timeouts.get(&task.name).copied());
+                let mut records = self.inherited.iter().flatten();
+                if let Some(record) = records.find(|record| record.name == task.name) {
+                    item.resume(record, start);
+                }
+                item
+            });
+        }
+    }
+
+    fn inherit_pods(
+        &mut self,
+        now: Moment,
+        start: Moment,
+        seen: &Observed,
+        records: &[ItemRecord],
+    ) {
+        let by_name: BTreeMap<_, _> = seen.pods.values().map(|p| (p.full_name(), p)).collect();
+        for record in records.iter().filter(|record| record.kind.is_pod()) {
+            let phases = &self.settings.phases;
+            let phase = phases.iter().position(|phase| phase.name == record.phase);
+            let phase = phase.unwrap_or(0);
+            // A running pod with the name of one that was stopped is that pod's replacement.
+            let is_the_same = |pod: &&&Pod| pod.state != PodState::Running || record.by.is_none();
+            if let Some(pod) = by_name.get(&record.name).filter(is_the_same) {
+                let entry = self.items.entry(ItemKey::Pod(pod.uid.clone()));
+                let item = entry.or_insert_with(|| Item::for_pod(pod, phase));
+                if pod.state != PodState::Running {
+                    item.resume(record, start);
+                }
+            } else {
+                let key = ItemKey::GonePod(record.name.clone());
+                let item = Item::for_gone_pod(record, phase, start, now);
+                self.items.insert(key, item);
+            }
+        }
+        // The earlier agent may have sent a request and not lived to record it.
+        for pod in seen.pods.values() {
+            if let PodState::Stopping(grace) = pod.state
+                && let Some(item) = self.items.get_mut(&ItemKey::Pod(pod.uid.clone()))
+            {
+                let by = StoppedBy::Unknown;
+                item.begin_stopping(Stop { by, at: now, grace });
+            }
+        }
+    }
+
+    /// An earlier agent's records of pods, while the pods have yet to be read.
+    pub fn unmatched_records(&self) -> impl Iterator<Item = ItemRecord> {
+        let records = self.inherited.iter().flatten();
+        records.filter(|record| record.kind.is_pod()).cloned()
+    }
+
+    /// Emits what has happened to each item since the last call.
+    pub fn emit_changes(&mut self, step: &mut Step, start: Moment) {
+        for (key, item) in &mut self.items {
+            let record = |item: &Item| Box::new(record(item, &self.settings, start));
+            if item.is_running() && item.note().is_some() && !item.reported.failure {
+                item.reported.failure = true;
+                step.emit(Observation::EvictionFailed(record(item)));
+            }
+            if item.stop().is_some() && !item.reported.stopping {
+                item.reported.stopping = true;
+                let pod_uid = match key {
+                    ItemKey::Pod(uid) => Some(uid.clone()),
+                    ItemKey::GonePod(_) | ItemKey::Task(_) => None,
+                };
+                let item = record(item);
+                step.emit(Observation::Stopping { item, pod_uid });
+            }
+            if item.has_ended() && !item.reported.ended {
+                item.reported.ended = true;
+                step.emit(Observation::Ended(record(item)));
+            }
+        }
+    }
+}
+
+/// The item as it is stored in the notice.
+pub fn record(item: &Item, settings: &Settings, start: Moment) -> ItemRecord {
+    let phase = settings.phases.get(item.phase);
+    item.record(phase.map_or("", |phase| &phase.name), start)
+}

@@ -1,0 +1,106 @@
+//! What a drain says of itself: the notice on the Node, and the report for people.
+
+use std::time::Duration;
+
+use super::Drain;
+use super::item::{Item, ItemKey};
+use super::items::record;
+use super::observed::Observed;
+use crate::protocol::{Monotonic, Notice, Progress};
+use crate::report::{LeftAlone, Report, Row};
+use crate::time::Moment;
+
+impl Drain {
+    /// The notice without its items, which are too costly to build on every poll. `shutdown` is the
+    /// deadline of a pending shutdown, and `undo` names the tasks that are to be undone.
+    pub fn outline(&self, boot_id: &str, shutdown: Option<Moment>, undo: Vec<String>) -> Notice {
+        let start = self.started.mono;
+        let phase = self.phases.last_started();
+        let ack = self.ack.received();
+        let finish = self.verdict.finish();
+        let progress = Progress {
+            phase: phase.map(|(name, _)| name.to_owned()),
+            phase_ms: phase.map(|(_, at)| at.ms_since(start)),
+            ack: ack.map(|(ack, _)| ack.result),
+            ack_ms: ack.map(|(_, at)| at.ms_since(start)),
+            outcome: finish.map(|finish| finish.outcome),
+            finished_ms: finish.map(|finish| finish.at.ms_since(start)),
+            problems: finish.map(|f| f.problems.clone()).unwrap_or_default(),
+            stopped_once: self.items.loop_guard.saved(),
+            ..Progress::default()
+        };
+        let warning = self.warning();
+        let deadline = warning.deadline;
+        let mut notice = Notice::new(
+            self.id.clone(),
+            warning.source,
+            warning.reason,
+            deadline.wall,
+        );
+        notice.started = Some(self.started.wall);
+        notice.expires = self.expires;
+        notice.event_ids = self.terms.event_ids.clone();
+        notice.boot_id = Some(boot_id.to_owned());
+        notice.monotonic = Some(Monotonic {
+            started_ms: start.0,
+            deadline_ms: deadline.mono.0,
+            shutdown_ms: shutdown.map(|deadline| deadline.0),
+        });
+        notice.added.tasks = undo;
+        notice.progress = Some(progress);
+        notice
+    }
+
+    /// Adds the items to an outline.
+    pub fn with_items(&self, mut notice: Notice) -> Notice {
+        let sorted = self.sorted_items().into_iter();
+        let records = sorted.map(|(_, item)| record(item, &self.settings, self.started.mono));
+        let items = records.chain(self.items.unmatched_records()).collect();
+        let progress = notice.progress.take();
+        notice.progress = progress.map(|progress| Progress { items, ..progress }.bounded());
+        notice
+    }
+
+    pub fn report(&self, notice: Notice, seen: &Observed) -> Report {
+        let start = self.started.mono;
+        let holds = self.holds(seen);
+        let row = |(key, item): (&ItemKey, &Item)| {
+            let delete_at = self.terms.pdb_override.delete_at(item.grace);
+            let delete_at = delete_at.filter(|_| item.kind.is_pod());
+            Row {
+                record: record(item, &self.settings, start),
+                own_grace: Some(item.grace.own()).filter(|grace| *grace != Duration::MAX),
+                waits_for_ack: self.ack.is_required() && holds.waits_for_ack(key),
+                has_volume: item.grace.has_volume(),
+                override_after: delete_at.map(|at| at.since(start)),
+            }
+        };
+        Report {
+            notice,
+            given: self.warning().deadline.mono.since(start),
+            usable: self.terms.window.stop_by.since(start),
+            rows: self.sorted_items().into_iter().map(row).collect(),
+            left_alone: self.left_alone(seen),
+        }
+    }
+
+    fn sorted_items(&self) -> Vec<(&ItemKey, &Item)> {
+        let mut items: Vec<_> = self.items.iter().collect();
+        items.sort_by_key(|(_, item)| (item.phase, item.kind, &item.name));
+        items
+    }
+
+    fn left_alone(&self, seen: &Observed) -> Vec<LeftAlone> {
+        let mut left_alone = Vec::new();
+        for pod in seen.pods.values().filter(|pod| !self.items.has_pod(pod)) {
+            if let Some(exemption) = self.items.exemption(pod, &self.terms.scope) {
+                left_alone.push(LeftAlone {
+                    name: pod.full_name(),
+                    reason: exemption.to_string(),
+                });
+            }
+        }
+        left_alone.sort_by(|a, b| a.name.cmp(&b.name));
+        left_alone
+    }
+}

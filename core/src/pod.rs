@@ -1,0 +1,113 @@
+//! Pods, and the objects that choose them, as the decisions see them.
+
+use std::time::Duration;
+
+use crate::protocol::Ending;
+use crate::selector::{Labels, Selector};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    pub labels: Labels,
+    pub priority: i32,
+    pub priority_class: String,
+    /// `terminationGracePeriodSeconds`.
+    pub grace: Duration,
+    pub role: Role,
+    /// The UID of the pod's controller.
+    pub owner: Option<String>,
+    /// A name that is the same for all pods of one workload, across the ReplicaSets of a Deployment.
+    pub workload: String,
+    /// Whether a replacement could be scheduled on a cordoned node.
+    pub ignores_cordon: bool,
+    /// The names of the pod's PersistentVolumeClaims.
+    pub claims: Vec<String>,
+    /// The runtime's ids of the pod's running containers.
+    pub containers: Vec<String>,
+    pub state: PodState,
+}
+
+impl Pod {
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}
+
+/// The kinds of pod that a drain treats differently.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Workload,
+    DaemonSet,
+    Mirror,
+    /// lastcall's own agent, or its uninstall hook.
+    Agent,
+    /// A replica of lastcall's own controller.
+    Controller,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PodState {
+    #[default]
+    Running,
+    /// The pod is terminating, with this grace period.
+    Stopping(Duration),
+    /// All of the pod's containers have ended, and none will start again.
+    Ended {
+        ending: Ending,
+        /// The pod was deleted or disrupted, and did not simply finish its work.
+        terminated: bool,
+    },
+}
+
+/// The pods that a Service or a PodDisruptionBudget selects.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Selection {
+    pub namespace: String,
+    pub selector: Selector,
+}
+
+impl Selection {
+    pub fn covers(&self, pod: &Pod) -> bool {
+        self.namespace == pod.namespace && self.selector.matches(&pod.labels)
+    }
+}
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pdb {
+    pub name: String,
+    pub pods: Selection,
+    /// `status.disruptionsAllowed`.
+    pub allowed: u32,
+}
+
+/// A request to evict or delete one pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodTermination {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    /// Whole seconds, at least one.
+    pub grace: Duration,
+}
+
+/// The two ways in which the agent stops a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Evict,
+    Delete,
+}
+
+/// What the API server said to a [`PodTermination`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Accepted,
+    NotFound,
+    /// A PodDisruptionBudget, an admission webhook or RBAC denied the request.
+    Refused(String),
+    /// The request ended in an error, and may or may not have been carried out.
+    Failed(String),
+}

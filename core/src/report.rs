@@ -1,0 +1,41 @@
+//! An account of one drain, real or previewed, with nothing left out.
+
+use std::time::Duration;
+
+use crate::protocol::{ItemRecord, Notice, Outcome};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    pub notice: Notice,
+    /// The time from the start of the drain to its deadline.
+    pub given: Duration,
+    /// The same, less the margin.
+    pub usable: Duration,
+    /// The pods, units and commands, in the order of their phases.
+    pub rows: Vec<Row>,
+    pub left_alone: Vec<LeftAlone>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub record: ItemRecord,
+    /// The item's own grace period. A command has none.
+    pub own_grace: Option<Duration>,
+    pub waits_for_ack: bool,
+    pub has_volume: bool,
+    /// How long after the start the pod is deleted, if its evictions are still refused.
+    pub override_after: Option<Duration>,
+}
+
+/// A pod that the drain does not stop.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct LeftAlone {
+    pub name: String,
+    pub reason: String,
+}
+
+impl Report {
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.notice.progress.as_ref()?.outcome
+    }
+}

@@ -1,0 +1,139 @@
+//! Warnings that the VM is going away, from any cloud or from the operating system.
+//!
+//! An adapter turns its cloud's events into [`Warning`]s. The modules here decide what each one's
+//! deadline is, when it calls for a drain, and when it is over.
+
+mod deadline;
+mod recall;
+mod set;
+mod tracked;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub(crate) use self::recall::{recall, recorded_deadline};
+pub(crate) use self::set::WarningSet;
+use crate::protocol::{Reason, Source};
+use crate::time::{Moment, Now};
+
+/// What one good reply from the cloud says about this VM.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Warnings {
+    pub list: Vec<Warning>,
+    /// Part of the reply could not be read, so it does not prove that a warning is gone.
+    pub incomplete: bool,
+    /// The cloud's own time when it wrote the reply, in whole seconds.
+    pub server_time: Option<Timestamp>,
+}
+
+/// One event that the cloud has announced for this VM.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Warning {
+    /// Ids are compared without regard to letter case.
+    pub id: String,
+    /// [`Reason::Unknown`] stands for a type of event that this release does not know.
+    pub reason: Reason,
+    pub timing: Timing,
+    /// The cloud has a call that starts the event early, and it would affect this VM alone.
+    pub can_approve: bool,
+    /// A user asked for the event, and not the platform.
+    pub by_user: bool,
+    /// How long the VM is expected to be interrupted, where the cloud says so.
+    pub outage: Option<Duration>,
+    /// The VM ends up on another host.
+    pub moves_host: bool,
+    /// The cloud goes on listing the event after the restart that it causes. A boot that is younger
+    /// than this may therefore be its result.
+    pub lingers_for: Option<Duration>,
+    pub wording: Wording,
+}
+
+impl Warning {
+    /// A warning of which nothing more is known.
+    pub fn new(id: impl Into<String>, reason: Reason, timing: Timing) -> Self {
+        Self {
+            id: id.into(),
+            reason,
+            timing,
+            can_approve: false,
+            by_user: false,
+            outage: None,
+            moves_host: false,
+            lingers_for: None,
+            wording: Wording::default(),
+        }
+    }
+
+    fn is_understood(&self) -> bool {
+        self.reason != Reason::Unknown && self.timing != Timing::Unknown
+    }
+}
+
+/// When an event happens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    /// The event starts at this time on the cloud's clock.
+    At(Timestamp),
+    /// No time is given, and the event starts about this long after it is first seen.
+    Within(Duration),
+    /// The VM may go at any moment.
+    Started,
+    /// The event has a status that this release does not know.
+    Unknown,
+}
+
+/// The cloud's own words for an event, which are only ever shown to people.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wording {
+    pub kind: String,
+    pub status: String,
+    pub description: String,
+}
+
+/// What the operating system says about a shutdown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shutdown {
+    /// The system waits for the agent until this moment.
+    Pending(Moment),
+    NotPending,
+}
+
+/// A warning that calls for a drain now.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ActiveWarning {
+    pub source: Source,
+    pub reason: Reason,
+    pub event_id: Option<String>,
+    /// The deadline, on the monotonic clock and on the clock of its source.
+    pub deadline: Now,
+    /// When the warning first called for a drain by this deadline.
+    pub since: Moment,
+}
+
+/// A change that is worth reporting.
+#[derive(Clone, Debug, PartialEq)]
+pub enum WarningChange {
+    /// A warning appeared, or changed its type or status.
+    Seen {
+        warning: Box<Warning>,
+        response: Response,
+    },
+    Gone {
+        warning: Box<Warning>,
+        /// The event had started or was due to, so it was not cancelled.
+        happened: bool,
+    },
+    /// The Node carries a notice from an earlier boot.
+    Rebooted(Reason),
+}
+
+/// What the agent does about a warning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Response {
+    DrainsIn(Duration),
+    Ignored,
+    /// This boot is the event's result.
+    AlreadyHappened,
+    NotUnderstood,
+}

@@ -1,0 +1,147 @@
+//! All the warnings that the agent knows of, and the evidence that they are over.
+
+use std::collections::BTreeMap;
+
+use super::deadline::CloudClock;
+use super::tracked::{TrackedWarning, WarningState};
+use super::{ActiveWarning, Shutdown, Warning, WarningChange, Warnings};
+use crate::config::Settings;
+use crate::protocol::{Reason, Source};
+use crate::time::{Alarm, Moment, Now};
+
+#[derive(Clone, Debug, Default)]
+pub struct WarningSet {
+    /// The cloud's events, by lower-case id.
+    pub(super) events: BTreeMap<String, TrackedWarning>,
+    pub(super) shutdown: Option<TrackedWarning>,
+    /// The system has said that no shutdown is pending, so one that the Node tells of is over.
+    pub(super) earlier_shutdown_is_over: bool,
+    pub(super) heard_from_cloud: bool,
+    /// After a new boot, a cloud that does not answer keeps the Node marked until this moment.
+    pub(super) awaiting_cloud_until: Option<Moment>,
+    pub(super) changes: Vec<WarningChange>,
+}
+
+impl WarningSet {
+    pub fn on_reply(&mut self, now: Now, reply: Warnings, settings: &Settings) {
+        let clock = CloudClock::new(now, reply.server_time);
+        let first_reply = !std::mem::replace(&mut self.heard_from_cloud, true);
+        if !reply.incomplete {
+            self.awaiting_cloud_until = None;
+            self.forget_unlisted(now.mono, &reply.list);
+        }
+        for warning in reply.list {
+            self.observe(warning, clock, first_reply, settings);
+        }
+    }
+
+    fn forget_unlisted(&mut self, now: Moment, listed: &[Warning]) {
+        let is_listed = |id: &str| listed.iter().any(|w| w.id.eq_ignore_ascii_case(id));
+        for (_, gone) in self.events.extract_if(.., |id, _| !is_listed(id)) {
+            if let Some(warning) = gone.last_seen {
+                self.changes.push(WarningChange::Gone {
+                    warning: warning.into(),
+                    happened: gone.facts.deadline.mono <= now,
+                });
+            }
+        }
+    }
+
+    fn observe(&mut self, warning: Warning, clock: CloudClock, first: bool, settings: &Settings) {
+        let now = clock.now();
+        let id = warning.id.to_ascii_lowercase();
+        let tracked = self.events.entry(id).or_insert_with(|| {
+            let state = WarningState::Unknown;
+            TrackedWarning::new(Source::Imds, Reason::Unknown, now, now.mono, state)
+        });
+        let is_news = tracked.last_seen.as_ref().is_none_or(|before| {
+            before.wording.kind != warning.wording.kind
+                || before.wording.status != warning.wording.status
+        });
+        tracked.observe(warning.clone(), clock, first);
+        if is_news {
+            self.changes.push(WarningChange::Seen {
+                warning: warning.into(),
+                response: tracked.response(now.mono, settings),
+            });
+        }
+    }
+
+    pub fn on_shutdown(&mut self, now: Now, shutdown: Shutdown) {
+        let Shutdown::Pending(deadline) = shutdown else {
+            self.earlier_shutdown_is_over = true;
+            self.shutdown = None;
+            return;
+        };
+        // The system has one timer for a shutdown, which hearing of it again does not extend.
+        let tracked = self.shutdown.get_or_insert_with(|| {
+            let (deadline, state) = (now.at(deadline), WarningState::Waiting);
+            TrackedWarning::new(Source::Logind, Reason::Shutdown, deadline, now.mono, state)
+        });
+        if tracked.state != WarningState::Draining {
+            tracked.state = WarningState::Waiting;
+        }
+    }
+
+    /// The warnings that call for a drain now.
+    pub fn active(&mut self, alarm: &mut Alarm, settings: &Settings) -> Vec<ActiveWarning> {
+        if self
+            .awaiting_cloud_until
+            .is_some_and(|at| alarm.reached(at))
+        {
+            self.awaiting_cloud_until = None;
+            self.events.retain(|_, tracked| tracked.last_seen.is_some());
+        }
+        let mut active = Vec::new();
+        for tracked in self.events.values_mut().chain(&mut self.shutdown) {
+            if tracked.poll(alarm, settings) {
+                active.push(tracked.facts.clone());
+            }
+        }
+        active
+    }
+
+    /// The changes since the last call.
+    pub fn take_changes(&mut self) -> Vec<WarningChange> {
+        std::mem::take(&mut self.changes)
+    }
+
+    pub fn shutdown(&self) -> Option<&ActiveWarning> {
+        self.shutdown.as_ref().map(|tracked| &tracked.facts)
+    }
+
+    /// Whether a shutdown's drain is yet to start, because of its `lead`.
+    pub fn shutdown_awaits_lead(&self, settings: &Settings) -> bool {
+        self.shutdown.as_ref().is_some_and(|tracked| {
+            tracked.state == WarningState::Waiting && tracked.drain_start(settings).is_some()
+        })
+    }
+
+    /// The events that the cloud has confirmed and that call for a drain, each with its last sighting.
+    pub fn draining_events(&self) -> impl Iterator<Item = (&ActiveWarning, &Warning)> {
+        self.events
+            .values()
+            .filter(|tracked| tracked.state == WarningState::Draining)
+            .filter_map(|tracked| Some((&tracked.facts, tracked.last_seen.as_ref()?)))
+    }
+
+    /// Whether there is evidence that a notice for these events is over.
+    pub fn are_over(&self, event_ids: &[String]) -> bool {
+        let lasts = |id: &String| {
+            let tracked = self.events.get(&id.to_ascii_lowercase());
+            tracked.is_some_and(|tracked| tracked.state != WarningState::Dismissed)
+        };
+        self.shutdown.is_none()
+            && self.awaiting_cloud_until.is_none()
+            && !event_ids.iter().any(lasts)
+    }
+
+    /// Stops the present events from calling for a drain, since a person has restored the Node.
+    pub fn dismiss_events(&mut self) {
+        for tracked in self.events.values_mut() {
+            if let WarningState::Draining | WarningState::Recalled { .. } = tracked.state {
+                tracked.state = WarningState::Dismissed;
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The life of one warning, and when it calls for a drain: its `action`, `lead` and `minDuration`.
+
+use std::time::Duration;
+
+use super::deadline::CloudClock;
+use super::{ActiveWarning, Response, Warning};
+use crate::config::{EventAction, Settings};
+use crate::protocol::{Reason, Source};
+use crate::time::{Alarm, Moment, Now};
+
+#[derive(Clone, Debug)]
+pub struct TrackedWarning {
+    pub facts: ActiveWarning,
+    pub state: WarningState,
+    /// What the cloud last said. A shutdown has none, and nor has an event that is known only from
+    /// the Node.
+    pub last_seen: Option<Warning>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WarningState {
+    /// The warning is not yet within its `lead`, or the settings ignore it.
+    Waiting,
+    Draining,
+    /// The warning is known only from a notice that an earlier agent wrote during this boot.
+    Recalled {
+        /// Without a moment, it calls for a drain only once its source has confirmed it.
+        believed_from: Option<Moment>,
+    },
+    /// The event has already happened. It calls for no drain, but keeps the Node marked while the
+    /// cloud lists it.
+    Past,
+    /// A person restored the Node after the drain.
+    Dismissed,
+    /// The event has a type or status that this release does not know.
+    Unknown,
+}
+
+impl TrackedWarning {
+    pub fn new(
+        source: Source,
+        reason: Reason,
+        deadline: Now,
+        since: Moment,
+        state: WarningState,
+    ) -> Self {
+        let facts = ActiveWarning {
+            source,
+            reason,
+            event_id: None,
+            deadline,
+            since,
+        };
+        Self {
+            facts,
+            state,
+            last_seen: None,
+        }
+    }
+
+    /// When the drain starts, unless the settings ignore this warning.
+    pub fn drain_start(&self, settings: &Settings) -> Option<Moment> {
+        let policy = settings.events.policy(self.facts.reason);
+        let outage = self.last_seen.as_ref().and_then(|warning| warning.outage);
+        let too_brief = outage
+            .zip(policy.min_duration)
+            .is_some_and(|(outage, least)| outage < least);
+        let lead = policy.lead.unwrap_or(Duration::MAX);
+        (policy.action == EventAction::Drain && !too_brief).then(|| self.facts.deadline.mono - lead)
+    }
+
+    /// Whether the warning calls for a drain now.
+    pub fn poll(&mut self, alarm: &mut Alarm, settings: &Settings) -> bool {
+        if self.state == WarningState::Waiting
+            && let Some(start) = self.drain_start(settings)
+            && alarm.reached(start)
+        {
+            self.state = WarningState::Draining;
+            self.facts.since = alarm.now();
+        }
+        match self.state {
+            WarningState::Recalled { believed_from } => {
+                believed_from.is_some_and(|from| alarm.reached(from))
+            }
+            state => state == WarningState::Draining,
+        }
+    }
+
+    /// Takes in what the cloud says now. `first_reply` is true for the agent's first good reply.
+    pub fn observe(&mut self, warning: Warning, clock: CloudClock, first_reply: bool) {
+        if warning.is_understood() {
+            self.follow(&warning, clock, first_reply);
+        }
+        self.last_seen = Some(warning);
+    }
+
+    fn follow(&mut self, warning: &Warning, clock: CloudClock, first_reply: bool) {
+        let now = clock.now().mono;
+        let from_earlier_boot = self.state == WarningState::Past && self.last_seen.is_none();
+        // Only a notice of this boot has a deadline that no wrong clock can have moved.
+        if self.state == WarningState::Unknown || from_earlier_boot {
+            self.facts.deadline = clock.first_deadline(warning.timing);
+        }
+        let young_boot = warning.lingers_for.is_some_and(|age| now < Moment(0) + age);
+        self.state = match self.state {
+            WarningState::Unknown if first_reply && young_boot => WarningState::Past,
+            WarningState::Unknown => WarningState::Waiting,
+            WarningState::Past if from_earlier_boot && warning.lingers_for.is_none() => {
+                WarningState::Waiting
+            }
+            WarningState::Recalled { .. } => WarningState::Draining,
+            state => state,
+        };
+        self.facts.reason = warning.reason;
+        self.facts.event_id = Some(warning.id.clone());
+        if let Some(deadline) = clock.revised_deadline(self.facts.deadline, warning.timing) {
+            self.facts.deadline = deadline;
+            self.facts.since = now;
+        }
+    }
+
+    pub fn response(&self, now: Moment, settings: &Settings) -> Response {
+        if !self.last_seen.as_ref().is_some_and(Warning::is_understood) {
+            return Response::NotUnderstood;
+        }
+        match (self.state, self.drain_start(settings)) {
+            (WarningState::Past, _) => Response::AlreadyHappened,
+            (WarningState::Dismissed, _) | (_, None) => Response::Ignored,
+            (_, Some(start)) => Response::DrainsIn(start.since(now)),
+        }
+    }
+}
