@@ -20,6 +20,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use lastcall_core::config::Config;
+use lastcall_core::text::{causes, printable};
 
 use crate::files::variable;
 use crate::kubernetes::Kube;
@@ -67,6 +68,7 @@ pub enum Verdict {
     Finding,
 }
 
+/// Runs the command that the process's arguments name, and returns its exit status.
 pub fn main() -> ExitCode {
     let cli = parse();
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -82,11 +84,7 @@ pub fn main() -> ExitCode {
         Ok(Verdict::Fine) => ExitCode::SUCCESS,
         Ok(Verdict::Finding) => ExitCode::from(1),
         Err(error) => {
-            let _ = writeln!(
-                std::io::stderr(),
-                "error: {}",
-                lastcall_core::text::causes(&*error)
-            );
+            let _ = writeln!(std::io::stderr(), "error: {}", causes(&*error));
             ExitCode::from(2)
         }
     }
@@ -94,7 +92,7 @@ pub fn main() -> ExitCode {
 
 fn parse() -> Cli {
     let mut arguments: Vec<_> = std::env::args_os().collect();
-    // As a plugin it is typed with a space, and the usage lines should say so.
+    // A kubectl plugin is typed with a space, and the usage lines should show it that way.
     if let Some(program) = arguments
         .first_mut()
         .filter(|p| Path::new(p).ends_with("kubectl-lastcall"))
@@ -129,6 +127,11 @@ async fn run(command: Command) -> anyhow::Result<Verdict> {
 pub fn print(text: &str) {
     let mut out = std::io::stdout().lock();
     let _ = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+}
+
+/// Writes one line to standard error, with any control characters escaped.
+fn say(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(line));
 }
 
 /// Which cluster to talk to, as kubectl takes it.
@@ -167,10 +170,12 @@ impl HostArgs {
     fn state_directory(&self) -> PathBuf {
         // systemd separates several directories with colons.
         let from_systemd = || std::env::split_paths(&variable("STATE_DIRECTORY")?).next();
-        (self.state_directory.clone().or_else(from_systemd)).unwrap_or("/var/lib/lastcall".into())
+        let given = self.state_directory.clone().or_else(from_systemd);
+        given.unwrap_or("/var/lib/lastcall".into())
     }
 }
 
+/// How a command prints its result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Output {
     #[default]
@@ -178,20 +183,15 @@ pub enum Output {
     Json,
 }
 
-/// Reads the length of a made-up notice: `30s`, `15m`, or a number of seconds.
-fn parse_notice(text: &str) -> Result<Duration, String> {
-    let seconds = text
-        .parse()
-        .ok()
-        .and_then(|s| Duration::try_from_secs_f64(s).ok());
-    let written = || Duration::try_from(text.parse::<jiff::SignedDuration>().ok()?).ok();
-    let notice = seconds
-        .or_else(written)
-        .filter(|notice| *notice <= Duration::from_hours(24));
-    notice.ok_or_else(|| "give a duration of at most 24h, such as 30s or 15m".into())
+/// Reads the value of `--notice`, `--simulate-preemption` or `--wait`.
+fn parse_duration(text: &str) -> Result<Duration, String> {
+    lastcall_core::duration::parse(text)
+        .and_then(|duration| Duration::try_from(duration).ok())
+        .filter(|duration| *duration <= Duration::from_hours(24))
+        .ok_or_else(|| "give a duration of at most 24h, such as 30s or 15m".into())
 }
 
-/// `kubectl get nodes -o name` prints `node/NAME`.
+/// The name of a Node, without the `node/` that `kubectl get nodes -o name` puts before it.
 fn node_name(argument: &str) -> &str {
     argument.strip_prefix("node/").unwrap_or(argument)
 }
@@ -200,24 +200,22 @@ fn parse_installed(found: &InstalledConfig) -> anyhow::Result<Config> {
     Ok(Config::parse(found.text.as_bytes(), &found.name)?)
 }
 
-/// The config that the chart installed, for a command that was given none. Says which it is.
+/// The config that the chart installed, for a command that was given none. The user is told which
+/// config is used.
 async fn installed_config(kube: &Kube) -> anyhow::Result<Option<Config>> {
-    let (config, line) = match installed_config::find(kube).await {
-        Ok(None) => return Ok(None),
-        Ok(Some(found)) => (
-            Some(parse_installed(&found)?),
-            format!("Using {}.", found.name),
-        ),
-        Err(error) if error.is(403) => (
-            None,
-            format!("Using the defaults, and not any installed config: {error}"),
-        ),
-        Err(error) => return Err(error).context("cannot look for an installed config"),
-    };
-    let _ = writeln!(
-        std::io::stderr(),
-        "{}",
-        lastcall_core::text::printable(&line)
-    );
-    Ok(config)
+    match installed_config::find(kube).await {
+        Ok(None) => Ok(None),
+        Ok(Some(found)) => {
+            let config = parse_installed(&found)?;
+            say(&format!("Using {}.", found.name));
+            Ok(Some(config))
+        }
+        Err(error) if error.is(403) => {
+            say(&format!(
+                "Using the defaults, and not any installed config: {error}"
+            ));
+            Ok(None)
+        }
+        Err(error) => Err(error).context("cannot look for an installed config"),
+    }
 }

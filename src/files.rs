@@ -5,9 +5,21 @@ use std::path::Path;
 
 use lastcall_core::config::{Config, ConfigError, MAX_FILE_BYTES};
 
-/// An empty one counts as unset.
+/// The value of an environment variable. An empty variable counts as unset.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The name of a file, for messages. A CI job may pass a file's contents where its name belongs, as
+/// in `KUBECONFIG=$SECRET`, and those are not shown.
+pub fn display_name(path: &Path) -> String {
+    const LONGEST_NAME: usize = 255;
+    let name = path.display().to_string();
+    let is_contents = name.contains(['\n', '{']) || name.len() > LONGEST_NAME;
+    if is_contents && !path.exists() {
+        return "(what looks like a file's contents, not its name)".into();
+    }
+    name
 }
 
 /// The file's bytes, or `None` if there are more than `limit`.
@@ -20,6 +32,7 @@ pub fn read_file(path: &Path, limit: usize) -> io::Result<Option<Vec<u8>>> {
     read(file, limit)
 }
 
+/// All bytes of `source`, or `None` if there are more than `limit`.
 pub fn read(source: impl Read, limit: usize) -> io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
     source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
@@ -31,11 +44,27 @@ pub fn load_config(path: Option<&Path>) -> Result<Config, ConfigError> {
     let Some(path) = path else {
         return Ok(Config::default());
     };
-    let file = path.display().to_string();
+    let file = display_name(path);
     match read_file(path, MAX_FILE_BYTES) {
         Ok(Some(bytes)) => Config::parse(&bytes, &file),
         Ok(None) => Err(ConfigError::too_large(file)),
         Err(error) => Err(ConfigError::unreadable(file, &error)),
+    }
+}
+
+/// Logs the config's warnings once each, however often the config is read again.
+#[derive(Default)]
+pub struct WarningLog {
+    logged: Vec<String>,
+}
+
+impl WarningLog {
+    /// Logs those of `warnings` that the previous call did not have.
+    pub fn log_new(&mut self, warnings: &[String]) {
+        for warning in warnings.iter().filter(|line| !self.logged.contains(line)) {
+            tracing::warn!("in the config, {warning}");
+        }
+        self.logged = warnings.to_vec();
     }
 }
 

@@ -1,77 +1,79 @@
-//! Settings: parsed, layered and validated.
+//! The config: parsed, layered and validated.
 //!
 //! The layers are the defaults, the file, the first matching node group, and the VM's tags.
 
 mod codec;
 mod error;
+mod groups;
 mod keys;
 mod labels;
 mod layer;
+mod node;
 mod phases;
 mod scalars;
 mod schema;
 mod settings;
+mod warnings;
 mod yaml;
 
-use codec::{Codec, read_items};
 pub use error::ConfigError;
-use error::{Fault, Result, same_word};
+use error::{KeyError, Result};
+use groups::Group;
 use layer::{Layer, Layered};
 pub use layer::{Origin, Setting};
+use node::{Data, Entry, Node, take};
 pub use schema::schema;
 pub use settings::*;
-use yaml::{Data, Entry, Node};
 
-use crate::decode;
-use crate::selector::{Labels, Selector};
+use crate::decode::decode;
+use crate::selector::Labels;
 use crate::text::{clip, printable};
 
 pub const MAX_FILE_BYTES: usize = 256 * 1024;
-const MAX_GROUPS: usize = 128;
+/// Only the VM's tags whose names start with this are settings.
 pub const TAG_PREFIX: &str = "lastcall.";
 
-/// A file that is valid throughout. Two are equal if they give the same settings to every node.
+/// A config file that is valid throughout. Two are equal if they give the same settings to every
+/// node.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     base: Layered,
     groups: Vec<Group>,
-}
-
-#[derive(Clone, Debug)]
-struct Group {
-    name: String,
-    nodes: Selector,
-    layered: Layered,
+    warnings: Vec<String>,
 }
 
 /// The settings of one node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Resolved {
     pub settings: Settings,
+    /// The name of the node group that applies.
     pub group: Option<String>,
     /// One line for each tag that was left out.
     pub problems: Vec<String>,
+    /// The file's [`Config::warnings`], followed by any that the tags add.
+    pub warnings: Vec<String>,
     /// The same settings, value by value, with where each came from.
     pub values: Vec<Setting>,
 }
 
 impl ConfigError {
     pub fn too_large(file: String) -> Self {
-        let fault = too_large();
-        Self { file, fault }
+        let error = too_large();
+        Self { file, error }
     }
 
     pub fn unreadable(file: String, cause: &dyn std::error::Error) -> Self {
-        let fault = Fault::new(0, format!("cannot read the config file: {cause}"));
-        Self { file, fault }
+        let error = KeyError::new(0, format!("cannot read the config file: {cause}"));
+        Self { file, error }
     }
 }
 
 impl Config {
+    /// Parses a file's bytes. `file_name` is used only in the error.
     pub fn parse(bytes: &[u8], file_name: &str) -> Result<Self, ConfigError> {
-        Self::read(bytes).map_err(|fault| ConfigError {
+        Self::read(bytes).map_err(|error| ConfigError {
             file: file_name.into(),
-            fault,
+            error,
         })
     }
 
@@ -84,31 +86,41 @@ impl Config {
         self.groups.iter().map(|group| &*group.name).collect()
     }
 
-    /// `tags` are all of the VM's; those that do not start with `lastcall.` are passed over.
+    /// One line for each setting that cannot mean what it says, in any node group.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// The settings of a node with these labels, on a VM with these tags. Tags that do not start
+    /// with [`TAG_PREFIX`] are ignored.
     pub fn resolve(&self, labels: &Labels, tags: &[(String, String)]) -> Resolved {
         let group = self.groups.iter().find(|group| group.nodes.matches(labels));
-        let mut layered = group.map_or(&self.base, |group| &group.layered).clone();
-        let mut ours: Vec<_> = (tags.iter())
-            .filter_map(|(name, value)| {
-                let (prefix, key) = name.trim().split_at_checked(TAG_PREFIX.len())?;
-                (prefix.eq_ignore_ascii_case(TAG_PREFIX)).then_some((name.trim(), key, value))
-            })
-            .collect();
-        // Tags have no order, so the more specific one wins.
-        ours.sort_by_key(|(_, key, _)| (key.matches('.').count(), key.to_ascii_lowercase()));
+        let mut layered = match group {
+            Some(group) => group.layered_on(&self.base),
+            None => self.base.clone(),
+        };
+        let mut tags: Vec<_> = tags.iter().filter_map(Tag::new).collect();
+        // Tags have no order of their own, so the more specific one is applied last and wins.
+        tags.sort_by_key(|tag| (tag.key.matches('.').count(), tag.key.to_ascii_lowercase()));
         let mut problems = Vec::new();
-        for (name, key, value) in ours {
-            let name = printable(&clip(name, 120)).into_owned();
-            match tag_entry(key, value).and_then(|e| layered.with(Layer::Tag(&name), [&e])) {
+        for tag in tags {
+            let name = printable(&clip(tag.name, 120)).into_owned();
+            let applied = tag
+                .entry()
+                .and_then(|entry| layered.with(Layer::Tag(&name), [&entry]));
+            match applied {
                 Ok(changed) => layered = changed,
-                Err(fault) => problems.push(format!("{name}: {fault}")),
+                Err(error) => problems.push(format!("{name}: {error}")),
             }
         }
+        let mut warnings = self.warnings.clone();
+        add_new(&mut warnings, warnings::about(&layered));
         Resolved {
             values: layered.explain(),
             settings: layered.settings,
             group: group.map(|group| group.name.clone()),
             problems,
+            warnings,
         }
     }
 
@@ -116,96 +128,107 @@ impl Config {
         if bytes.len() > MAX_FILE_BYTES {
             return Err(too_large());
         }
-        let text = decode::decode(bytes).map_err(|why| Fault::new(0, why))?;
-        Self::read_text(&text).map_err(|fault| fault.with_hint(decode::paste_damage(&text)))
-    }
-
-    fn read_text(text: &str) -> Result<Self> {
-        let mut root = yaml::parse(text)?;
+        let text = decode(bytes).map_err(|why| KeyError::new(0, why))?;
+        let mut root = yaml::parse(&text)?;
         if phases::is_kubelet_list(&root) {
             root = Node::nested("phases", root);
         }
-        let mut entries: Vec<_> = root.entries()?.iter().collect();
+        // A file that is one long scalar may be a token or a key, so the error does not quote it.
+        let entries = root
+            .entries()
+            .map_err(|_| root.error("expected `key: value` pairs; is this the right file?"))?;
+        let mut entries: Vec<_> = entries.iter().collect();
         if let Some(kind) = take(&mut entries, "kind").or(take(&mut entries, "config")) {
-            let message = "this looks like a manifest or Helm values; pass only the config in it";
-            return Err(Fault::new(kind.line, message));
+            let message = "this looks like a kubeconfig, a manifest or Helm values; \
+                           pass only lastcall's own config";
+            return Err(KeyError::new(kind.line, message));
         }
         take(&mut entries, "$schema");
         let groups = take(&mut entries, "nodeGroups");
-        let mut config = Self {
-            base: Layered::default().with(Layer::File, entries)?,
-            groups: Vec::new(),
-        };
-        if let Some(groups) = groups {
-            read_items(&groups.value, MAX_GROUPS, |group| config.add_group(group))
-                .map_err(|fault| fault.within("nodeGroups"))?;
-        }
-        Ok(config)
-    }
-
-    fn add_group(&mut self, node: &Node) -> Result<()> {
-        let mut entries: Vec<_> = node.entries()?.iter().collect();
-        let name = match take(&mut entries, "name") {
-            Some(name) => scalars::Name::read(&name.value).map_err(|fault| fault.within("name"))?,
-            None => format!("group-{}", self.groups.len() + 1),
-        };
-        let nodes = take(&mut entries, "matchLabels");
-        let layered = self.base.with(Layer::Group(&name), entries)?;
-        let nodes = nodes.ok_or_else(|| node.fault("needs `matchLabels`; {} matches all nodes"))?;
-        let nodes = Selector::read(&nodes.value).map_err(|fault| fault.within("matchLabels"))?;
-        for earlier in &self.groups {
-            if earlier.name == name {
-                return Err(node.fault(format!("two groups are named {name}")));
+        let base = Layered::default().with(Layer::File, entries)?;
+        let groups = match groups {
+            Some(list) => {
+                groups::read(&list.value, &base).map_err(|error| error.within("nodeGroups"))?
             }
-            if earlier.nodes.0.iter().all(|term| nodes.0.contains(term)) {
-                return Err(node.fault(format!(
-                    "never applies, because {} matches all its nodes first; move it above that group",
-                    earlier.name
-                )));
-            }
+            None => Vec::new(),
+        };
+        let mut warnings = Vec::new();
+        add_new(&mut warnings, warnings::about(&base));
+        add_new(&mut warnings, groups::warnings(&groups));
+        for group in &groups {
+            add_new(&mut warnings, warnings::about(&group.layered_on(&base)));
         }
-        self.groups.push(Group {
-            name,
-            nodes,
-            layered,
-        });
-        Ok(())
+        Ok(Self {
+            base,
+            groups,
+            warnings,
+        })
     }
 }
 
 impl PartialEq for Config {
     fn eq(&self, other: &Self) -> bool {
-        fn meaning(group: &Group) -> (&str, &Selector, &Settings) {
-            (&group.name, &group.nodes, &group.layered.settings)
-        }
+        let same_group = |(ours, theirs): (&Group, &Group)| {
+            ours.name == theirs.name
+                && ours.nodes == theirs.nodes
+                && ours.layered_on(&self.base).settings == theirs.layered_on(&other.base).settings
+        };
         self.base.settings == other.base.settings
-            && (self.groups.iter().map(meaning)).eq(other.groups.iter().map(meaning))
+            && self.groups.len() == other.groups.len()
+            && self.groups.iter().zip(&other.groups).all(same_group)
     }
 }
 
-fn take<'a>(entries: &mut Vec<&'a Entry>, key: &str) -> Option<&'a Entry> {
-    let index = entries.iter().position(|e| same_word(&e.key, key))?;
-    Some(entries.remove(index))
+/// Adds the lines that are not there yet. The list is bounded, because each line is logged.
+fn add_new(warnings: &mut Vec<String>, more: Vec<String>) {
+    const MAX_WARNINGS: usize = 100;
+    for warning in more {
+        if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
 }
 
-fn too_large() -> Fault {
+fn too_large() -> KeyError {
     let kib = MAX_FILE_BYTES / 1024;
     let message = format!("a config may have at most {kib} KiB; is this the right file?");
-    Fault::new(0, message)
+    KeyError::new(0, message)
 }
 
-fn tag_entry(key: &str, value: &str) -> Result<Entry> {
-    let value = match value.trim() {
-        text if text.len() > MAX_FILE_BYTES => return Err(too_large()),
-        // A selector such as `!gpu`. Nobody expects to quote it in the portal.
-        text if text.starts_with('!') => Node {
-            line: 1,
-            data: Data::Text(text.into()),
-        },
-        text => yaml::parse(text)?,
-    };
-    let (key, line) = (key.to_owned(), value.line);
-    Ok(Entry { key, line, value })
+/// A tag of the VM that holds a setting.
+struct Tag<'a> {
+    name: &'a str,
+    /// The name without [`TAG_PREFIX`].
+    key: &'a str,
+    value: &'a str,
+}
+
+impl<'a> Tag<'a> {
+    fn new((name, value): &'a (String, String)) -> Option<Self> {
+        let name = name.trim();
+        let (prefix, key) = name.split_at_checked(TAG_PREFIX.len())?;
+        let value = value.trim();
+        prefix
+            .eq_ignore_ascii_case(TAG_PREFIX)
+            .then_some(Self { name, key, value })
+    }
+
+    fn entry(&self) -> Result<Entry> {
+        let value = match self.value {
+            text if text.len() > MAX_FILE_BYTES => return Err(too_large()),
+            // Nobody expects to have to quote a selector such as `!gpu` in the Azure portal.
+            text if text.starts_with('!') => Node {
+                line: 1,
+                data: Data::Text(text.into()),
+            },
+            text => yaml::parse(text)?,
+        };
+        Ok(Entry {
+            key: self.key.to_owned(),
+            line: value.line,
+            value,
+        })
+    }
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use lastcall_core::selector::Labels;
 use tokio::sync::Notify;
 
 use super::inbox::{Inbox, Message};
+use crate::files::WarningLog;
 
 /// The file is polled, since a ConfigMap changes by a swap of links that is awkward to watch.
 const EVERY: Duration = Duration::from_secs(3);
@@ -24,6 +25,7 @@ pub struct Layers {
     changed: bool,
     current: (Arc<Settings>, Option<String>),
     pub problems: Vec<String>,
+    warnings: WarningLog,
     wake: Arc<Notify>,
 }
 
@@ -41,6 +43,7 @@ impl Layers {
             usable_tags: Vec::new(),
             changed: true,
             problems: Vec::new(),
+            warnings: WarningLog::default(),
             wake,
         }
     }
@@ -54,6 +57,7 @@ impl Layers {
     }
 
     pub fn set_config(&mut self, config: Config) {
+        self.changed |= config.warnings() != self.config.warnings();
         self.changed |= std::mem::replace(&mut self.config, config) != self.config;
     }
 
@@ -83,6 +87,7 @@ impl Layers {
         self.problems = resolved.problems;
         self.usable_tags = self.tags.iter().map(|tag| self.last_good(tag)).collect();
         let resolved = self.config.resolve(&self.labels, &self.usable_tags);
+        self.warnings.log_new(&resolved.warnings);
         let new = (Arc::new(resolved.settings), resolved.group);
         (new != self.current).then(|| {
             tracing::info!(

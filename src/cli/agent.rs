@@ -43,7 +43,7 @@ pub struct Args {
     dry_run: bool,
     /// Really drain, on a made-up preemption with this much notice; then report, restore and exit
     #[arg(long, env = "LASTCALL_SIMULATE_PREEMPTION", value_name = "NOTICE")]
-    #[arg(num_args = 0..=1, default_missing_value = "30s", value_parser = super::parse_notice)]
+    #[arg(num_args = 0..=1, default_missing_value = "30s", value_parser = super::parse_duration)]
     simulate_preemption: Option<Duration>,
     /// Repeat the check of permissions, admission and the controller while idle, about once in 30 s
     /// for the whole cluster

@@ -9,7 +9,7 @@ use lastcall_core::selector::Labels;
 use lastcall_core::text::{printable, table};
 use serde_json::{Value, json};
 
-use super::{ClusterArgs, Output, Verdict, print};
+use super::{ClusterArgs, Output, Verdict, print, say};
 use crate::kubernetes::nodes;
 
 #[derive(clap::Args)]
@@ -41,15 +41,14 @@ fn pair(text: &str) -> Result<(String, String), String> {
     Ok((key.trim().into(), value.trim().into()))
 }
 
+/// Reads the value of `--tag`.
 pub(super) fn tag(text: &str) -> Result<(String, String), String> {
     let (name, value) = pair(text)?;
-    match name.to_ascii_lowercase().starts_with(config::TAG_PREFIX) {
-        true => Ok((name, value)),
-        false => Err(format!(
-            "only tags that start with `{}` are read",
-            config::TAG_PREFIX
-        )),
+    let prefix = config::TAG_PREFIX;
+    if !name.to_ascii_lowercase().starts_with(prefix) {
+        return Err(format!("only tags that start with `{prefix}` are read"));
     }
+    Ok((name, value))
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
@@ -60,12 +59,18 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let mut config = crate::files::load_config(args.config.as_deref())?;
     let mut labels = Labels::new();
     if let Some(name) = &args.node {
-        let kube = (args.cluster.connect().await?).with_timeout(Duration::from_secs(30));
+        let kube = args
+            .cluster
+            .connect()
+            .await?
+            .with_timeout(Duration::from_secs(30));
         if args.config.is_none() {
             config = super::installed_config(&kube).await?.unwrap_or(config);
         }
         let node = nodes::get(&kube, super::node_name(name)).await;
-        labels = (node.with_context(|| format!("cannot read the Node {name:?}"))?).labels;
+        labels = node
+            .with_context(|| format!("cannot read the Node {name:?}"))?
+            .labels;
     }
     labels.extend(args.label);
     let resolved = config.resolve(&labels, &args.tag);
@@ -77,14 +82,20 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
                 "nodeGroups": config.group_names(),
                 "settings": resolved.values,
                 "problems": resolved.problems,
+                "warnings": resolved.warnings,
             });
             format!("{report:#}\n")
         }
     });
-    Ok(match resolved.problems.is_empty() {
-        true => Verdict::Fine,
-        false => Verdict::Finding,
-    })
+    // Warnings do not change the exit status, so that a file that passed before still passes.
+    for warning in &resolved.warnings {
+        say(&format!("warning: {warning}"));
+    }
+    if resolved.problems.is_empty() {
+        Ok(Verdict::Fine)
+    } else {
+        Ok(Verdict::Finding)
+    }
 }
 
 fn render(config: &Config, resolved: &Resolved) -> String {

@@ -26,7 +26,7 @@ pub struct Args {
     /// The Node to plan for [default: every Node]
     node: Option<String>,
     /// How much notice there is
-    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = super::parse_notice)]
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = super::parse_duration)]
     notice: Duration,
     /// What the notice is for
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
@@ -108,6 +108,9 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         (None, Some(found)) => (found.name.clone(), super::parse_installed(&found)?),
         (None, None) => ("the defaults".into(), Config::default()),
     };
+    for warning in config.warnings() {
+        super::say(&format!("warning: {origin}: {warning}"));
+    }
     let cluster = snapshot
         .topology
         .take()

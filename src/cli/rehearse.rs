@@ -30,7 +30,7 @@ pub struct Args {
     /// The Node to drain
     node: String,
     /// How much notice to give
-    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = super::parse_notice)]
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = super::parse_duration)]
     notice: Duration,
     /// Do not ask for confirmation
     #[arg(long, short)]

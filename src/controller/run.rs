@@ -224,18 +224,15 @@ impl Performer {
 
 async fn reload(path: PathBuf, changed: mpsc::Sender<Settings>) {
     let mut told = None;
+    let mut warnings = crate::files::WarningLog::default();
     loop {
-        sleep(RELOAD).await;
         let path = path.clone();
-        let load = move || {
-            crate::files::load_config(Some(&path))
-                .map(|c| c.base())
-                .map_err(|e| e.to_string())
-        };
+        let load = move || crate::files::load_config(Some(&path)).map_err(|e| e.to_string());
         match tokio::task::spawn_blocking(load).await {
-            Ok(Ok(settings)) => {
+            Ok(Ok(config)) => {
                 told = None;
-                let _ = changed.send(settings).await;
+                warnings.log_new(config.warnings());
+                let _ = changed.send(config.base()).await;
             }
             Ok(Err(why)) if told.as_ref() != Some(&why) => {
                 tracing::error!("the last good settings stay in force: {why}");
@@ -243,5 +240,6 @@ async fn reload(path: PathBuf, changed: mpsc::Sender<Settings>) {
             }
             _ => {}
         }
+        sleep(RELOAD).await;
     }
 }

@@ -1,3 +1,5 @@
+//! `lastcall config`, and the flags that share its parsers.
+
 use serde_json::json;
 
 use crate::{read, run};
@@ -61,6 +63,66 @@ fn a_bad_file_exits_with_2_and_a_bad_tag_with_1() {
         tagged.stdout.contains("Ignored tag lastcall.margin: "),
         "{tagged:?}"
     );
+}
+
+#[test]
+fn a_config_that_cannot_mean_what_it_says_gets_warnings_and_still_exits_with_0() {
+    let text =
+        "phases:\n- {name: web, minPriority: 0}\n- {name: rest}\nevents.terminate.selector: none";
+    let table = run(&["config", "--config", "/dev/stdin"], text);
+    assert_eq!(table.code, 0);
+    for warning in [
+        "warning: phases.rest (file, line 3): catches no pod",
+        "warning: events.terminate.selector (file, line 4): `none` is read as no selector",
+    ] {
+        assert!(table.stderr.contains(warning), "{}", table.stderr);
+    }
+    let report = run(&["config", "--config", "/dev/stdin", "-o", "json"], text).json();
+    assert_eq!(report["warnings"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn a_selector_past_the_limit_is_refused_in_a_file_and_in_a_tag() {
+    let limit = "at most 1000 terms and 10000 values";
+    let terms = |count| vec!["a"; count].join(",");
+    let file = |selector: String| {
+        run(
+            &["config", "--config", "/dev/stdin"],
+            format!("skip: {selector}"),
+        )
+    };
+    assert_eq!(file(terms(1000)).code, 0);
+    assert_eq!(file(format!("a in ({})", terms(10_000))).code, 0);
+    for selector in [
+        terms(1001),
+        terms(120_000),
+        format!("a in ({})", terms(10_001)),
+    ] {
+        file(selector).refused(&["/dev/stdin:1: skip", limit]);
+    }
+    let tagged = run(
+        &["config", "--tag", &format!("lastcall.skip={}", terms(1001))],
+        "",
+    );
+    assert!(
+        tagged.code == 1 && tagged.stdout.contains(limit),
+        "{}",
+        tagged.stderr
+    );
+}
+
+#[test]
+fn every_flag_takes_the_same_durations() {
+    for duration in ["90", "1m30s", "0.5d", "00:01:30"] {
+        // Each command gets past its flags, as far as the missing cluster.
+        for flags in [
+            &["plan", "--notice"][..],
+            &["rehearse", "a", "--notice"],
+            &["restore", "--all", "--uninstall", "--wait"],
+        ] {
+            run(&[flags, &[duration]].concat(), "").refused(&["no cluster to talk to"]);
+        }
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 
 mod agent;
 mod check;
+mod config_warnings;
 mod controller;
 mod doctor;
 mod install;

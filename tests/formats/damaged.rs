@@ -5,6 +5,7 @@ use fastrand::Rng;
 use crate::seeds::{chosen, for_each};
 use crate::{checks, fixtures};
 
+/// Values at the edge of some type, to put in place of a sound one.
 const VALUES: [&str; 16] = [
     "0",
     "-1",
@@ -46,6 +47,7 @@ fn damage(bytes: &mut Vec<u8>, rng: &mut Rng) {
     }
 }
 
+/// Runs `check` on damaged copies of the fixtures. `check` panics if a parser misbehaves.
 fn survives(kinds: &[&str], check: fn(&[u8]) -> bool) {
     let samples: Vec<_> = kinds.iter().flat_map(|kind| fixtures(kind)).collect();
     for (path, bytes) in &samples {

@@ -3,7 +3,8 @@
 use lastcall::cloud::azure::imds;
 use lastcall_core::config::Config;
 use lastcall_core::protocol::Ack;
-use lastcall_core::selector::Labels;
+use lastcall_core::selector::{Labels, MAX_TERMS, Selector};
+use serde_json::json;
 
 use crate::checks::{self, VM};
 
@@ -12,7 +13,7 @@ const ACK: &str = r#""id": "a", "result": "down""#;
 
 type Check = fn(&[u8]) -> bool;
 
-/// With the start of an object that it accepts, and its size limit.
+/// Each JSON parser, with the start of an object that it accepts, and its size limit.
 const JSON: [(Check, &str, usize); 4] = [
     (checks::imds, r#""Events": []"#, 1024 * KIB),
     (checks::arm, r#""value": []"#, 16 * 1024 * KIB),
@@ -21,7 +22,7 @@ const JSON: [(Check, &str, usize); 4] = [
 ];
 
 #[test]
-fn size() {
+fn a_document_past_its_size_limit_is_refused() {
     let config: (Check, _, _) = (checks::config, r#""taint": true"#, 256 * KIB);
     for (accepts, start, limit) in JSON.into_iter().chain([config]) {
         let mut bytes = format!("{{{start}}}").into_bytes();
@@ -38,7 +39,7 @@ fn size() {
 }
 
 #[test]
-fn nesting() {
+fn a_document_that_is_nested_too_deeply_is_refused() {
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     for (accepts, start, _) in JSON {
         let with = |depth| format!(r#"{{{start}, "later": {}}}"#, nested(depth));
@@ -69,6 +70,19 @@ fn a_config_or_a_tag_has_16_levels() {
         for refusal in [file(depth).to_string(), tag(depth)] {
             assert_eq!(refusal.contains("16 levels"), depth == 17, "{refusal}");
         }
+    }
+}
+
+#[test]
+fn a_huge_selector_from_the_api_server_is_cut_down_and_still_matches_its_pods() {
+    let labels: Labels = (0..40_000).map(|n| (format!("k{n}"), "v".into())).collect();
+    let set = json!({"key": "k0", "operator": "In", "values": vec!["v"; 120_000]});
+    let of_budget = json!({"matchLabels": labels, "matchExpressions": [set]});
+    let of_budget: Selector = serde_json::from_value(of_budget).unwrap();
+    let of_service = Selector::from(labels.clone());
+    for selector in [of_budget, of_service] {
+        assert_eq!(selector.0.len(), MAX_TERMS);
+        assert!(selector.matches(&labels) && !selector.matches(&Labels::new()));
     }
 }
 

@@ -1,18 +1,20 @@
-//! How a type is written in a config. Reading, showing and the schema all come from its `Codec`.
+//! How a type is written in a config. Its parser, its printed form and its JSON Schema all come
+//! from one `Codec`, so they cannot drift apart.
 
 use std::marker::PhantomData;
 
 use serde_json::{Map, Value, json};
 
-use super::error::{Fault, Result, find_key};
-use super::yaml::{Data, Entry, Node};
+use super::error::{KeyError, Result, find_key};
+use super::node::{Data, Entry, Node};
 
+/// One way to write a `Value` in a config. A type can have several, such as texts with other rules.
 pub(super) trait Codec {
     type Value;
 
     fn read(node: &Node) -> Result<Self::Value>;
 
-    /// In a form that `read` takes back.
+    /// Prints `value` in a form that `read` accepts.
     fn show(value: &Self::Value) -> Value;
 
     fn schema() -> Value;
@@ -24,7 +26,7 @@ pub(super) trait Codec {
     }
 }
 
-/// One key of a `T`.
+/// One key of the record `T`, with the functions of its codec. `field!` builds one.
 pub(super) struct Field<T> {
     pub name: &'static str,
     pub help: &'static str,
@@ -61,15 +63,15 @@ pub(super) fn fill<T>(mut record: T, fields: &[Field<T>], node: &Node) -> Result
     for Entry { key, line, value } in node.entries()? {
         let field = &fields[find_key(key, *line, &names)?];
         if seen.contains(&field.name) {
-            return Err(Fault::new(*line, "is set twice").within(field.name));
+            return Err(KeyError::new(*line, "is set twice").within(field.name));
         }
         seen.push(field.name);
-        (field.set)(&mut record, value).map_err(|fault| fault.within(field.name))?;
+        (field.set)(&mut record, value).map_err(|error| error.within(field.name))?;
     }
     Ok(record)
 }
 
-/// The fields that hold something.
+/// Prints the fields of `record` that are neither null nor empty.
 pub(super) fn show_record<T>(record: &T, fields: &[Field<T>]) -> Value {
     let shown = fields.iter().map(|f| (f.name.to_owned(), (f.get)(record)));
     let kept = shown.filter(|(_, value)| !value.is_null() && *value != json!([]));
@@ -85,7 +87,7 @@ pub(super) fn object_schema(properties: Map<String, Value>) -> Value {
     json!({"type": "object", "additionalProperties": false, "properties": properties})
 }
 
-/// Null, or an empty text, unsets it.
+/// A value that null, an empty text or the word `none` unsets.
 pub(super) struct Optional<F>(PhantomData<F>);
 
 impl<F: Codec> Codec for Optional<F> {
@@ -94,6 +96,7 @@ impl<F: Codec> Codec for Optional<F> {
     fn read(node: &Node) -> Result<Self::Value> {
         match &node.data {
             Data::Null => Ok(None),
+            _ if node.is_none_word() => Ok(None),
             Data::Text(text) if text.trim().is_empty() => Ok(None),
             _ => F::read(node).map(Some),
         }
@@ -108,7 +111,7 @@ impl<F: Codec> Codec for Optional<F> {
     }
 }
 
-/// A single item may stand for a list of one.
+/// A list of at most `MAX` items. A single item may stand for a list of one.
 pub(super) struct List<F, const MAX: usize>(PhantomData<F>);
 
 impl<F: Codec, const MAX: usize> Codec for List<F, MAX> {
@@ -127,6 +130,7 @@ impl<F: Codec, const MAX: usize> Codec for List<F, MAX> {
     }
 }
 
+/// The items of a list. Null has none, and any other node is a list of one.
 pub(super) fn items(node: &Node) -> &[Node] {
     match &node.data {
         Data::Null => &[],
@@ -135,6 +139,7 @@ pub(super) fn items(node: &Node) -> &[Node] {
     }
 }
 
+/// Reads each item with `read`, and puts the index into any error.
 pub(super) fn read_items<T>(
     node: &Node,
     max: usize,
@@ -143,8 +148,8 @@ pub(super) fn read_items<T>(
     let items = items(node);
     if items.len() > max {
         let count = items.len();
-        return Err(node.fault(format!("has {count} items, and the limit is {max}")));
+        return Err(node.error(format!("has {count} items, and the limit is {max}")));
     }
-    let read = |(index, item)| read(item).map_err(|fault| fault.within(&format!("[{index}]")));
+    let read = |(index, item)| read(item).map_err(|error| error.within(&format!("[{index}]")));
     items.iter().enumerate().map(read).collect()
 }

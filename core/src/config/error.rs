@@ -4,34 +4,36 @@ use std::fmt;
 
 use crate::text::{clip, printable};
 
+/// A refused config file. It is shown as `file:line: key: message`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigError {
     pub(super) file: String,
-    pub(super) fault: Fault,
+    pub(super) error: KeyError,
 }
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.fault.line {
-            0 => write!(f, "{}: {}", printable(&self.file), self.fault),
-            line => write!(f, "{}:{line}: {}", printable(&self.file), self.fault),
+        match self.error.line {
+            0 => write!(f, "{}: {}", printable(&self.file), self.error),
+            line => write!(f, "{}:{line}: {}", printable(&self.file), self.error),
         }
     }
 }
 
 impl std::error::Error for ConfigError {}
 
+/// What is wrong with one key of a file or a tag.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Fault {
-    /// From 1, or 0 for the whole file.
+pub(super) struct KeyError {
+    /// The line, counted from 1, or 0 for the whole file.
     line: usize,
     key: String,
     message: String,
 }
 
-pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
+pub(super) type Result<T, E = KeyError> = std::result::Result<T, E>;
 
-impl Fault {
+impl KeyError {
     pub fn new(line: usize, message: impl Into<String>) -> Self {
         Self {
             line,
@@ -47,13 +49,13 @@ impl Fault {
         self
     }
 
-    pub fn with_hint(mut self, hint: Option<String>) -> Self {
-        self.message.extend(hint.map(|hint| format!(" ({hint})")));
+    pub fn with_hint(mut self, hint: &str) -> Self {
+        self.message += &format!(" ({hint})");
         self
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for KeyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.key.is_empty() {
             write!(f, "{}: ", printable(&self.key))?;
@@ -62,12 +64,23 @@ impl fmt::Display for Fault {
     }
 }
 
-/// The user's text, for a message. A URL may be a misplaced webhook, so it is cut off.
+/// As much of the user's text as is safe to show in a message.
+///
+/// A misplaced value can be a webhook's URL, a command line or a token. So the text is cut at the
+/// first sign of a URL, an assignment or a flag, and only the start of a long word is shown.
 pub(super) fn quote(text: &str) -> String {
-    match text.split_once("://") {
-        Some((before, _)) => format!("{:?}", format!("{}://…", clip(before, 80))),
-        None => format!("{:?}", clip(text, 80)),
-    }
+    const LONGEST_SHOWN: usize = 30;
+    let signs = [text.find(['/', ':', '=', '@']), text.find(" -")];
+    let end = signs.into_iter().flatten().min();
+    let head = &text[..end.map_or(text.len(), |end| end + 1)];
+    let shown = if head.len() > LONGEST_SHOWN {
+        clip(head, 10)
+    } else if head.len() < text.len() {
+        format!("{head}…")
+    } else {
+        text.to_owned()
+    };
+    format!("{shown:?}")
 }
 
 /// Whether two keys or words differ only in letter case, `-` and `_`.
@@ -80,14 +93,15 @@ fn letters(word: &str) -> impl Iterator<Item = char> {
     kept.map(|c| c.to_ascii_lowercase())
 }
 
-/// The position of `name` in `valid`, or a fault that gives the nearest.
+/// The position of `name` in `valid`, or an error that suggests the nearest key.
 pub(super) fn find_key(name: &str, line: usize, valid: &[&str]) -> Result<usize> {
     if let Some(index) = valid.iter().position(|key| same_word(key, name)) {
         return Ok(index);
     }
     let typed: String = letters(name).take(80).collect();
     let likeness = |key: &str| strsim::jaro_winkler(&typed, &letters(key).collect::<String>());
-    let nearest = (valid.iter().map(|key| (likeness(key), key))).max_by(|a, b| a.0.total_cmp(&b.0));
+    let scored = valid.iter().map(|key| (likeness(key), key));
+    let nearest = scored.max_by(|a, b| a.0.total_cmp(&b.0));
     let advice = match nearest {
         _ if name.contains([':', '=']) => "write it as `key: value`, with the space".into(),
         Some((0.8.., key)) => format!("did you mean `{key}`?"),
@@ -95,5 +109,5 @@ pub(super) fn find_key(name: &str, line: usize, valid: &[&str]) -> Result<usize>
         None => "none is valid here".into(),
     };
     let message = format!("unknown key {}; {advice}", quote(name));
-    Err(Fault::new(line, message))
+    Err(KeyError::new(line, message))
 }

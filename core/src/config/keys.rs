@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use super::codec::{Codec, Field, List, Optional, field, fill, record_schema, show_record};
 use super::error::Result;
 use super::labels::{LabelMap, PodSelector};
+use super::node::{Data, Node};
 use super::phases::Phases;
 use super::scalars::*;
 use super::settings::*;
-use super::yaml::{Data, Node};
 
 /// Another name for `phases`, so that the kubelet's list can be pasted in with its key.
 pub(super) const KUBELET_KEY: &str = "shutdownGracePeriodByPodPriority";
@@ -22,7 +22,7 @@ macro_rules! event {
             field!(event!($kind, "action"), events.$kind.action: EventAction, "Whether this event starts a drain."),
             field!(event!($kind, "lead"), events.$kind.lead: Optional<Time<{ 168 * HOUR }>>, "How long before the deadline the drain starts. Without one it starts at once."),
             field!(event!($kind, "approve"), events.$kind.approve: Approve, "Whether to tell Azure to go ahead after a clean drain. `user` does so for events that a person started."),
-            field!(event!($kind, "disruptionBudgets"), events.$kind.disruption_budgets: Budgets, "Whether a pod whose budget refuses is deleted in time for its grace period."),
+            field!(event!($kind, "disruptionBudgets"), events.$kind.disruption_budgets: Budgets, "Whether to delete a pod whose PodDisruptionBudget refuses its eviction, in time for its grace period."),
             field!(event!($kind, "selector"), events.$kind.selector: PodSelector, "Drain only these pods."),
             field!(event!($kind, "minDuration"), events.$kind.min_duration: Optional<Time<{ 24 * HOUR }>>, "Ignore an event whose interruption is known to be shorter."),
         ]
@@ -32,19 +32,19 @@ macro_rules! event {
     };
 }
 
-/// Names are whole paths, with dots.
+/// Every key that is not inside a list. Each name is a whole path, such as `ack.holdFor`.
 pub(super) static KEYS: LazyLock<Vec<Field<Settings>>> = LazyLock::new(|| {
     let mut keys: Vec<Field<Settings>> = vec![
         field!("phases", phases: Phases, "The steps of a drain, started first to last."),
-        field!("skip", skip: PodSelector, "Pods to leave alone."),
+        field!("skip", skip: PodSelector, "Pods that are never evicted."),
         field!("daemonSets", daemon_sets: DaemonSets, "Whether DaemonSet pods are stopped too. `system-node-critical` ones never are."),
         field!("taint", taint: Flag, "Also taint a draining Node, `NoSchedule`, with the draining label's key and value."),
         field!("extraLabels", extra_labels: LabelMap, "More labels to put on a draining Node."),
-        field!("margin", margin: Time<{ 10 * MINUTE }>, "Everything ends this long before the deadline."),
+        field!("margin", margin: Time<{ 10 * MINUTE }>, "How long before the deadline the drain must end."),
         field!("ack.required", ack.required: Flag, "Whether to wait for the controller to take the node out of its load balancers."),
-        field!("ack.holdPods", ack.hold_pods: HoldPods, "Which pods wait for that. `serving` means those behind a `LoadBalancer` Service with `externalTrafficPolicy: Local`."),
-        field!("ack.holdFor", ack.hold_for: Time<HOUR>, "The longest that they wait, from the mark."),
-        field!("shutdownDelay", shutdown_delay: Optional<Time<HOUR, 1000>>, "Raise logind's limit on delaying a shutdown to this."),
+        field!("ack.holdPods", ack.hold_pods: HoldPods, "Which pods are not evicted until the controller has done so. `serving` means those behind a `LoadBalancer` Service with `externalTrafficPolicy: Local`."),
+        field!("ack.holdFor", ack.hold_for: Time<HOUR>, "The longest that those pods wait, counted from the start of the drain."),
+        field!("shutdownDelay", shutdown_delay: Optional<Time<HOUR, 1000>>, "Raise logind's limit on delaying a shutdown (`InhibitDelayMaxSec`) to this."),
         field!("powerOff", power_off: Flag, "Power off through logind after a Preempt drain."),
     ];
     let events: [[Field<Settings>; 6]; 6] = [
@@ -70,6 +70,7 @@ pub(super) static KEYS: LazyLock<Vec<Field<Settings>>> = LazyLock::new(|| {
     keys
 });
 
+/// A webhook as it is written, before the check that it has exactly one target.
 pub(super) struct Hook {
     url: Option<String>,
     url_file: Option<PathBuf>,
@@ -98,7 +99,7 @@ impl Codec for Webhook {
         let target = match (hook.url, hook.url_file) {
             (Some(url), None) => WebhookTarget::Url(url),
             (None, Some(path)) => WebhookTarget::UrlFile(path),
-            _ => return Err(node.fault("needs exactly one of `url` and `urlFile`")),
+            _ => return Err(node.error("needs exactly one of `url` and `urlFile`")),
         };
         let format = hook.format;
         Ok(Self { target, format })

@@ -1,17 +1,17 @@
-//! The forms of selectors and label maps.
+//! The codecs of selectors and label maps.
 
 use serde_json::{Value, json};
 
 use super::codec::{Codec, Field, List, field, fill, record_schema, show_record};
-use super::error::{Fault, Result, quote, same_word};
+use super::error::{KeyError, Result, quote, same_word};
+use super::node::{Data, Entry, Node};
 use super::scalars::{LabelKey, LabelValue};
-use super::yaml::{Data, Entry, Node};
 use crate::protocol::DRAINING;
-use crate::selector::{Labels, Operator, Requirement, Selector, is_label_key};
+use crate::selector::{Labels, Operator, Requirement, Selector, SelectorError, is_label_key};
 
 const MAX_LABELS: usize = 32;
 
-/// kubectl's text, the API's object, or a plain map of labels.
+/// A selector is written as kubectl's text, as the API's object, or as a plain map of labels.
 impl Codec for Selector {
     type Value = Self;
 
@@ -21,7 +21,12 @@ impl Codec for Selector {
                 || OBJECT.iter().any(|field| same_word(field.name, &e.key))
         };
         match &node.data {
-            Data::Text(text) => text.parse().map_err(|why: String| node.fault(why)),
+            Data::Text(text) => text.parse().map_err(|error| match &error {
+                SelectorError::Malformed { term } => {
+                    node.error(format!("{} is {error}", quote(term)))
+                }
+                SelectorError::TooLarge => node.error(error.to_string()),
+            }),
             Data::Map(entries) if entries.iter().any(is_object) => {
                 let object = fill(Object::default(), OBJECT, node)?;
                 let mut selector = Self::from(object.labels);
@@ -46,14 +51,15 @@ pub(super) fn selector_definition() -> Value {
     json!({"anyOf": [{"type": "string"}, record_schema(OBJECT), LabelMap::schema()]})
 }
 
-/// An empty selector counts as none. Otherwise a template's `skip: {}` would skip every pod.
+/// An optional selector of pods. An empty one counts as absent, because a template's `skip: {}`
+/// would otherwise skip every pod.
 pub(super) struct PodSelector;
 
 impl Codec for PodSelector {
     type Value = Option<Selector>;
 
     fn read(node: &Node) -> Result<Self::Value> {
-        if node.is_null() {
+        if node.is_null() || node.is_none_word() {
             return Ok(None);
         }
         Ok(Some(Selector::read(node)?).filter(|selector| !selector.0.is_empty()))
@@ -82,7 +88,7 @@ const OBJECT: &[Field<Object>] = &[
 const REQUIREMENT: &[Field<Requirement>] = &[
     field!("key", key: LabelKey, "The label."),
     field!("operator", operator: Operator, "How its value is compared."),
-    field!("values", values: List<LabelValue, 64>, "For In and NotIn."),
+    field!("values", values: List<LabelValue, 64>, "The values that In and NotIn compare with."),
 ];
 
 impl Codec for Requirement {
@@ -96,12 +102,16 @@ impl Codec for Requirement {
         };
         let read = fill(blank, REQUIREMENT, node)?;
         let compares = matches!(read.operator, Operator::In | Operator::NotIn);
-        match (read.key.is_empty(), compares, read.values.is_empty()) {
-            (true, ..) => Err(node.fault("needs a `key`")),
-            (_, true, true) => Err(node.fault("In and NotIn need `values`")),
-            (_, false, false) => Err(node.fault("Exists and DoesNotExist take no `values`")),
-            _ => Ok(read),
+        if read.key.is_empty() {
+            return Err(node.error("needs a `key`"));
         }
+        if compares && read.values.is_empty() {
+            return Err(node.error("In and NotIn need `values`"));
+        }
+        if !compares && !read.values.is_empty() {
+            return Err(node.error("Exists and DoesNotExist take no `values`"));
+        }
+        Ok(read)
     }
 
     fn show(requirement: &Self) -> Value {
@@ -113,7 +123,7 @@ impl Codec for Requirement {
     }
 }
 
-/// A later layer adds to it, and removes a label with null.
+/// A map of labels. A later layer adds to the map, and removes a label by setting it to null.
 pub(super) struct LabelMap;
 
 impl Codec for LabelMap {
@@ -128,19 +138,19 @@ impl Codec for LabelMap {
         for Entry { key, line, value } in node.entries()? {
             if !is_label_key(key) {
                 let message = format!("{} is not a label key like example.com/name", quote(key));
-                return Err(Fault::new(*line, message));
+                return Err(KeyError::new(*line, message));
             }
             if !value.is_null() {
-                let value = LabelValue::read(value).map_err(|fault| fault.within(key))?;
+                let value = LabelValue::read(value).map_err(|error| error.within(key))?;
                 labels.insert(key.clone(), value);
             } else if labels.remove(key).is_none() {
                 let message = "has no value; write \"\" for an empty one";
-                return Err(value.fault(message).within(key));
+                return Err(value.error(message).within(key));
             }
         }
         match labels.len() {
             ..=MAX_LABELS => Ok(()),
-            count => Err(node.fault(format!("has {count} labels, and the limit is {MAX_LABELS}"))),
+            count => Err(node.error(format!("has {count} labels, and the limit is {MAX_LABELS}"))),
         }
     }
 
@@ -158,8 +168,8 @@ impl Codec for LabelMap {
 }
 
 pub(super) fn check_extra_labels(labels: &Labels, node: &Node) -> Result<()> {
-    match labels.contains_key(DRAINING) {
-        true => Err(node.fault(format!("lastcall sets {DRAINING} itself; remove it here"))),
-        false => Ok(()),
+    if labels.contains_key(DRAINING) {
+        return Err(node.error(format!("lastcall sets {DRAINING} itself; remove it here")));
     }
+    Ok(())
 }

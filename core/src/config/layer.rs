@@ -7,12 +7,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::codec::Field;
-use super::error::{Fault, Result, find_key, same_word};
+use super::error::{KeyError, Result, find_key, same_word};
 use super::keys::{KEYS, KUBELET_KEY};
 use super::labels::check_extra_labels;
+use super::node::{Data, Entry, Node};
 use super::phases::{PHASE, locate};
 use super::settings::{Phase, Settings};
-use super::yaml::{Data, Entry, Node};
 
 /// Where a value came from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -22,6 +22,18 @@ pub enum Origin {
     File { line: usize },
     NodeGroup { name: String, line: usize },
     Tag { name: String },
+}
+
+impl Origin {
+    /// The layer's position in the order in which layers are applied.
+    pub(super) fn rank(&self) -> u8 {
+        match self {
+            Self::Default => 0,
+            Self::File { .. } => 1,
+            Self::NodeGroup { .. } => 2,
+            Self::Tag { .. } => 3,
+        }
+    }
 }
 
 impl fmt::Display for Origin {
@@ -43,6 +55,7 @@ pub struct Setting {
     pub from: Origin,
 }
 
+/// The layer that is being applied, with the name of the node group or tag.
 #[derive(Clone, Copy)]
 pub(super) enum Layer<'a> {
     File,
@@ -62,7 +75,8 @@ impl Layer<'_> {
         }
     }
 
-    /// The keys that the caller has taken out, which a typo may still be nearest to.
+    /// The layer's keys that are not settings. The caller has removed them from the entries, but
+    /// a typo may still be nearest to one of them.
     fn own_keys(self) -> &'static [&'static str] {
         match self {
             Self::File => &["nodeGroups"],
@@ -71,6 +85,7 @@ impl Layer<'_> {
         }
     }
 
+    /// Why this layer may not set `key`, if it may not.
     fn refusal(self, key: &str) -> Option<&'static str> {
         match (self, key) {
             (Self::File, _) => None,
@@ -83,14 +98,22 @@ impl Layer<'_> {
     }
 }
 
+/// The settings after some layers, and which layer set each key.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Layered {
     pub settings: Settings,
-    /// By path. A path that is missing has its parent's origin.
-    origins: BTreeMap<String, Origin>,
+    /// The last assignment to each path. A path that is missing has its parent's origin.
+    assignments: BTreeMap<String, Assignment>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Assignment {
+    origin: Origin,
+    is_none_word: bool,
 }
 
 impl Layered {
+    /// A copy of these settings with `entries` applied.
     pub fn with<'a>(
         &self,
         layer: Layer,
@@ -110,28 +133,35 @@ impl Layered {
         Ok(walk.result)
     }
 
-    /// Whoever can tag a VM need not be root on it, so a tag can neither add nor drop what runs.
+    /// Gives each phase the units and commands that it had `before`. Whoever can tag a VM need not
+    /// be root on it, so a tag can neither add nor drop what runs.
     fn keep_work_of(&mut self, before: &Self) -> Result<()> {
         let has_work = |phase: &&Phase| !phase.units.is_empty() || !phase.commands.is_empty();
         let mut position = 0;
         let mut expected = self.settings.phases.clone();
         for phase in &mut expected {
-            (phase.units, phase.commands) = Default::default();
+            phase.units.clear();
+            phase.commands.clear();
         }
         for old in before.settings.phases.iter().filter(has_work) {
             let later = &expected[position..];
             let Some(offset) = later.iter().position(|p| same_word(&p.name, &old.name)) else {
                 let name = &old.name;
-                return Err(Fault::new(
+                return Err(KeyError::new(
                     0,
                     format!("a tag cannot drop or reorder the units and commands of phase {name}"),
                 ));
             };
             let new = &mut expected[position + offset];
-            (new.units, new.commands) = (old.units.clone(), old.commands.clone());
+            new.units = old.units.clone();
+            new.commands = old.commands.clone();
             for key in ["units", "commands"] {
-                let origin = before.origin(&format!("phases.{}.{key}", old.name));
-                (self.origins).insert(format!("phases.{}.{key}", new.name), origin);
+                let assignment = Assignment {
+                    origin: before.origin(&format!("phases.{}.{key}", old.name)),
+                    is_none_word: false,
+                };
+                self.assignments
+                    .insert(format!("phases.{}.{key}", new.name), assignment);
             }
             position += offset + 1;
         }
@@ -139,16 +169,29 @@ impl Layered {
         Ok(())
     }
 
-    fn origin(&self, mut path: &str) -> Origin {
+    /// The paths whose value was written as the word `none`.
+    pub fn keys_set_to_none(&self) -> impl Iterator<Item = &str> {
+        let all = self.assignments.iter();
+        all.filter(|(_, set)| set.is_none_word)
+            .map(|(path, _)| path.as_str())
+    }
+
+    /// Where the phase was named, or else where its list was set.
+    pub fn origin_of_phase(&self, name: &str) -> Origin {
+        self.origin(&format!("phases.{name}.name"))
+    }
+
+    pub fn origin(&self, mut path: &str) -> Origin {
         loop {
-            match (self.origins.get(path), path.rsplit_once('.')) {
-                (Some(origin), _) => return origin.clone(),
+            match (self.assignments.get(path), path.rsplit_once('.')) {
+                (Some(assignment), _) => return assignment.origin.clone(),
                 (None, Some((parent, _))) => path = parent,
                 (None, None) => return Origin::Default,
             }
         }
     }
 
+    /// One row for each value, with each key of a phase and each extra label on a row of its own.
     pub fn explain(&self) -> Vec<Setting> {
         let mut rows = Vec::new();
         let mut add = |key: String, value| {
@@ -180,26 +223,31 @@ impl Layered {
     }
 }
 
+/// Applies the entries of one layer, descending through sections such as `events.freeze`.
 struct Walk<'a> {
     result: Layered,
     layer: Layer<'a>,
+    /// The keys that this layer has set, to refuse one that is set twice in two spellings.
     seen: Vec<String>,
 }
 
 impl Walk<'_> {
-    /// `section` is empty or ends in a dot. `key` may hold dots itself.
+    /// Applies one entry of `section`, which is empty or ends in a dot. `key` may hold dots itself.
     fn visit(&mut self, section: &str, key: &str, line: usize, value: &Node) -> Result<()> {
         let (head, rest) = key
             .split_once('.')
             .map_or((key, None), |(a, b)| (a, Some(b)));
-        let name = (self.resolve(section, head, line))
-            .map_err(|fault| fault.within(section.trim_end_matches('.')))?;
+        let name = self
+            .resolve(section, head, line)
+            .map_err(|error| error.within(section.trim_end_matches('.')))?;
         let path = format!("{section}{name}");
         if let Some(refusal) = self.layer.refusal(&path) {
-            return Err(Fault::new(line, refusal).within(&path));
+            return Err(KeyError::new(line, refusal).within(&path));
         }
         if let Some(field) = KEYS.iter().find(|field| field.name == path) {
-            return (self.set(field, rest, line, value)).map_err(|fault| fault.within(&path));
+            return self
+                .set(field, rest, line, value)
+                .map_err(|error| error.within(&path));
         }
         let section = format!("{path}.");
         if let Some(rest) = rest {
@@ -207,11 +255,16 @@ impl Walk<'_> {
         }
         let entries = value.entries().map_err(|_| {
             let keys = children(&section).join(", ");
-            (value.expected(&format!("a map with any of {keys}"))).within(&path)
+            value
+                .expected(&format!("a map with any of {keys}"))
+                .within(&path)
         })?;
-        (entries.iter()).try_for_each(|e| self.visit(&section, &e.key, e.line, &e.value))
+        entries
+            .iter()
+            .try_for_each(|e| self.visit(&section, &e.key, e.line, &e.value))
     }
 
+    /// The usual spelling of `key`, if `section` has such a key.
     fn resolve(&self, section: &str, key: &str, line: usize) -> Result<&'static str> {
         let mut valid = children(section);
         if section.is_empty() {
@@ -221,17 +274,18 @@ impl Walk<'_> {
         match find_key(key, line, &valid).map(|index| valid[index]) {
             Ok(KUBELET_KEY) => Ok("phases"),
             Ok(own) if self.layer.own_keys().contains(&own) => {
-                Err(Fault::new(line, "is set twice, or with a dot").within(own))
+                Err(KeyError::new(line, "is set twice, or with a dot").within(own))
             }
             Ok(name) => Ok(name),
-            Err(fault) => Err(match misplaced(key) {
-                Some(home) => Fault::new(line, format!("misplaced key; did you mean `{home}`?"))
+            Err(error) => Err(match misplaced(key) {
+                Some(home) => KeyError::new(line, format!("misplaced key; did you mean `{home}`?"))
                     .within(key.trim()),
-                None => fault,
+                None => error,
             }),
         }
     }
 
+    /// Sets `field`, or the part of it that `rest` names, such as one phase or one label.
     fn set(
         &mut self,
         field: &Field<Settings>,
@@ -243,13 +297,13 @@ impl Walk<'_> {
         let (value, whole) = match rest {
             None => (value.clone(), field.name.to_owned()),
             Some(rest) if has_parts => (Node::nested(rest, value.clone()), rest.to_owned()),
-            Some(_) => return Err(Fault::new(line, "has no keys of its own; set it whole")),
+            Some(_) => return Err(KeyError::new(line, "has no keys of its own; set it whole")),
         };
         if self.seen.contains(&whole) {
-            return Err(Fault::new(line, "is set twice"));
+            return Err(KeyError::new(line, "is set twice"));
         }
         self.seen.push(whole);
-        let Layered { settings, origins } = &mut self.result;
+        let settings = &mut self.result.settings;
         // A list with every item commented out names nothing.
         if value.is_null() && (field.get)(settings).is_array() {
             return Ok(());
@@ -257,47 +311,69 @@ impl Walk<'_> {
         let phases_before = settings.phases.clone();
         (field.set)(settings, &value)?;
         check_extra_labels(&settings.extra_labels, &value)?;
-        let mut record = |path: String, line| {
-            origins.retain(|known, _| {
-                !known
-                    .strip_prefix(&path)
-                    .is_some_and(|r| r.starts_with('.'))
-            });
-            origins.insert(path, self.layer.origin(line));
+        self.record_origins(field.name, line, &value, &phases_before)
+    }
+
+    /// Records this layer as the origin of `name`, or of the parts of it that `value` sets.
+    fn record_origins(
+        &mut self,
+        name: &str,
+        line: usize,
+        value: &Node,
+        phases_before: &[Phase],
+    ) -> Result<()> {
+        let Layered {
+            settings,
+            assignments,
+        } = &mut self.result;
+        let mut record = |path: String, line, value: &Node| {
+            let children = format!("{path}.");
+            assignments.retain(|known, _| !known.starts_with(&children));
+            let assignment = Assignment {
+                origin: self.layer.origin(line),
+                // An extra label's value may well be `none`.
+                is_none_word: name != "extraLabels" && value.is_none_word(),
+            };
+            assignments.insert(path, assignment);
         };
         let mut phase_keys = Vec::new();
-        match (field.name, &value.data) {
+        match (name, &value.data) {
             ("extraLabels", _) => {
                 for label in value.entries()? {
-                    record(format!("extraLabels.{}", label.key), label.line);
+                    record(
+                        format!("extraLabels.{}", label.key),
+                        label.line,
+                        &label.value,
+                    );
                 }
             }
             ("phases", Data::Map(changes)) => {
                 for change in changes {
-                    let (index, keys) = locate(&phases_before, change)?;
-                    phase_keys.push((index, keys));
+                    phase_keys.push(locate(phases_before, change)?);
                 }
             }
             ("phases", Data::List(items)) => {
-                record("phases".into(), line);
+                record("phases".into(), line, value);
                 // The kubelet's entries have other keys, so they keep the list's line.
                 phase_keys.extend(items.iter().cloned().enumerate());
             }
-            (name, _) => record(name.into(), line),
+            (name, _) => record(name.into(), line, value),
         }
         for (index, keys) in phase_keys {
             let Some(phase) = settings.phases.get(index) else {
                 continue;
             };
-            for Entry { key, line, .. } in keys.entries()? {
+            for Entry { key, line, value } in keys.entries()? {
                 let Some(key) = PHASE.iter().map(|f| f.name).find(|n| same_word(n, key)) else {
                     continue;
                 };
                 if matches!((self.layer, key), (Layer::Tag(_), "units" | "commands")) {
                     let refusal = "cannot be set by a tag; use the config file";
-                    return Err(Fault::new(*line, refusal).within(key).within(&phase.name));
+                    return Err(KeyError::new(*line, refusal)
+                        .within(key)
+                        .within(&phase.name));
                 }
-                record(format!("phases.{}.{key}", phase.name), *line);
+                record(format!("phases.{}.{key}", phase.name), *line, value);
             }
         }
         Ok(())
@@ -320,5 +396,7 @@ fn misplaced(key: &str) -> Option<String> {
         Some(parts[..=depth].join("."))
     });
     let in_phase = || PHASE.iter().find(|field| same_word(field.name, key));
-    (homes.next()).or_else(|| in_phase().map(|field| format!("phases[].{}", field.name)))
+    homes
+        .next()
+        .or_else(|| in_phase().map(|field| format!("phases[].{}", field.name)))
 }

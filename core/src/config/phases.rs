@@ -1,4 +1,4 @@
-//! The form of the phase list, with its units and commands.
+//! The codec of the phase list, with its units and commands.
 
 use std::time::Duration;
 
@@ -7,12 +7,11 @@ use serde_json::{Value, json};
 use super::codec::{
     Codec, Field, List, Optional, field, fill, items, read_items, record_schema, show_record,
 };
-use super::error::{Fault, Result, find_key, same_word};
+use super::error::{KeyError, Result, find_key, same_word};
 use super::labels::PodSelector;
+use super::node::{Data, Entry, Node};
 use super::scalars::{HOUR, Name, ObjectName, Priority, Time, Unit};
 use super::settings::{Command, Phase};
-use super::yaml::{Data, Entry, Node};
-use crate::text::clip;
 
 pub const MAX_PHASES: usize = 32;
 /// Units and commands are recorded in an annotation, which shares 256 KiB with all others.
@@ -22,13 +21,13 @@ const DEFAULT_TIME: Duration = Duration::from_secs(10);
 pub(super) const PHASE: &[Field<Phase>] = &[
     field!("name", name: Name, "Names the phase in plans, logs and tags. Without one it is `phase-N`."),
     field!("minPriority", min_priority: Optional<Priority>, "Takes pods of this priority and above, up to the next phase's. The lowest also takes all below it."),
-    field!("time", time: Time<{ 24 * HOUR }, 1>, "The phase's weight when the time left is split. 10s if not given."),
+    field!("time", time: Time<{ 24 * HOUR }, 1>, "The phase's weight when the time left is shared between phases. The default is 10s."),
     field!("priorityClasses", priority_classes: List<ObjectName, 64>, "Takes pods of these priority classes, whatever their priority."),
     field!("namespaces", namespaces: List<ObjectName, 64>, "Takes pods of these namespaces, whatever their priority."),
     field!("selector", selector: PodSelector, "Takes pods with these labels, whatever their priority."),
     field!("units", units: List<Unit, 32>, "systemd units to stop. A name without a suffix is a `.service`."),
     field!("commands", commands: List<Command, 16>, "Programs to run."),
-    field!("after", after: Time<{ 24 * HOUR }>, "The earliest start, from the mark."),
+    field!("after", after: Time<{ 24 * HOUR }>, "The earliest that the phase starts, counted from the start of the drain."),
 ];
 
 pub(super) const COMMAND: &[Field<Command>] = &[
@@ -38,11 +37,11 @@ pub(super) const COMMAND: &[Field<Command>] = &[
 
 /// An entry of the kubelet's `shutdownGracePeriodByPodPriority`.
 const KUBELET: &[Field<Phase>] = &[
-    field!("priority", min_priority: Optional<Priority>, "As `minPriority`."),
-    field!("shutdownGracePeriodSeconds", time: Time<{ 24 * HOUR }>, "As `time`."),
+    field!("priority", min_priority: Optional<Priority>, "The same as `minPriority`."),
+    field!("shutdownGracePeriodSeconds", time: Time<{ 24 * HOUR }>, "The same as `time`."),
 ];
 
-/// A list replaces the phases. A map, by name, changes some keys of those that there are.
+/// A list replaces the phases. A map changes some keys of the existing phases, by name.
 pub(super) struct Phases;
 
 impl Codec for Phases {
@@ -58,9 +57,10 @@ impl Codec for Phases {
                 time: DEFAULT_TIME,
                 ..Phase::default()
             };
-            match kubelet {
-                true => fill(blank, KUBELET, item).map(from_kubelet),
-                false => fill(blank, PHASE, item),
+            if kubelet {
+                fill(blank, KUBELET, item).map(from_kubelet)
+            } else {
+                fill(blank, PHASE, item)
             }
         })?;
         check(&phases, |index| items(node).get(index).unwrap_or(node).line)?;
@@ -105,9 +105,9 @@ pub(super) fn locate(phases: &[Phase], change: &Entry) -> Result<(usize, Node)> 
         None => (change.key.as_str(), change.value.clone()),
     };
     let names: Vec<_> = phases.iter().map(|phase| phase.name.as_str()).collect();
-    let index = find_key(name, change.line, &names).map_err(|fault| {
+    let index = find_key(name, change.line, &names).map_err(|error| {
         let hint = "a map changes phases by name, and new phases need a list";
-        fault.with_hint(Some(hint.into()))
+        error.with_hint(hint)
     })?;
     Ok((index, keys))
 }
@@ -116,6 +116,7 @@ pub(super) fn kubelet_schema() -> Value {
     json!({"type": "array", "minItems": 1, "maxItems": MAX_PHASES, "items": record_schema(KUBELET)})
 }
 
+/// Whether `node` is a list with the kubelet's keys and none of a phase's own.
 pub(super) fn is_kubelet_list(node: &Node) -> bool {
     let has = |fields: &[Field<Phase>]| {
         let mut entries = items(node).iter().flat_map(|i| i.entries().unwrap_or(&[]));
@@ -129,28 +130,29 @@ fn from_kubelet(entry: Phase) -> Phase {
     Phase {
         name: format!("priority-{priority}"),
         min_priority: Some(priority),
-        // The kubelet allows 0, which is no weight.
+        // The kubelet allows 0 seconds, but a phase needs a weight above zero.
         time: entry.time.max(Duration::from_secs(1)),
         ..entry
     }
 }
 
+/// Checks the list as a whole. `line` gives the line of the phase with that index.
 fn check(phases: &[Phase], line: impl Fn(usize) -> usize) -> Result<()> {
     if phases.is_empty() {
         let message = "needs at least one phase; remove the key to keep the defaults";
-        return Err(Fault::new(line(0), message));
+        return Err(KeyError::new(line(0), message));
     }
     let mut work = 0;
     for (index, phase) in phases.iter().enumerate() {
-        let fault = |message| Err(Fault::new(line(index), message));
+        let error = |message| Err(KeyError::new(line(index), message));
         for earlier in &phases[..index] {
             if let Some(priority) = phase.min_priority
                 && earlier.min_priority == Some(priority)
             {
-                return fault(format!("two phases have the priority {priority}"));
+                return error(format!("two phases have the priority {priority}"));
             }
             if same_word(&earlier.name, &phase.name) {
-                return fault(format!("two phases are named {}", phase.name));
+                return error(format!("two phases are named {}", phase.name));
             }
         }
         let arguments = phase.commands.iter().flat_map(|c| [&c.run, &c.undo]);
@@ -158,7 +160,7 @@ fn check(phases: &[Phase], line: impl Fn(usize) -> usize) -> Result<()> {
         work += texts.map(|t| json!(t).to_string().len()).sum::<usize>();
         if work > MAX_WORK_BYTES {
             let kib = MAX_WORK_BYTES / 1024;
-            return fault(format!(
+            return error(format!(
                 "units and commands take more than {kib} KiB; move long commands into scripts"
             ));
         }
@@ -170,22 +172,33 @@ impl Codec for Command {
     type Value = Self;
 
     fn read(node: &Node) -> Result<Self> {
-        let (run, undo) = (Vec::new(), Vec::new());
+        let blank = Self {
+            run: Vec::new(),
+            undo: Vec::new(),
+        };
         let command = match &node.data {
             Data::Text(line) => {
                 let argv = as_argv(line);
-                return Err(node.fault(format!("a command is a map; write {{run: {argv}}}")));
+                return Err(node.error(format!("a command is a map; write {{run: {argv}}}")));
             }
-            Data::List(_) => {
-                let run = Argv::read(node)?;
-                Self { run, undo }
+            Data::List(_) => Self {
+                run: Argv::read(node)?,
+                ..blank
+            },
+            // YAML makes a map of a command line that holds `: `, as an HTTP header does.
+            Data::Map(entries)
+                if let [only] = entries.as_slice()
+                    && only.key.contains(' ') =>
+            {
+                let argv = as_argv(&only.key);
+                return Err(node.error(format!("a command is a map; write {{run: {argv}}}")));
             }
-            _ => fill(Self { run, undo }, COMMAND, node)?,
+            _ => fill(blank, COMMAND, node)?,
         };
-        match command.run.is_empty() {
-            true => Err(node.fault("needs `run: [program, argument, ...]`")),
-            false => Ok(command),
+        if command.run.is_empty() {
+            return Err(node.error("needs `run: [program, argument, ...]`"));
         }
+        Ok(command)
     }
 
     fn show(command: &Self) -> Value {
@@ -199,6 +212,7 @@ impl Codec for Command {
     }
 }
 
+/// A program and its arguments.
 struct Argv;
 
 impl Argv {
@@ -211,18 +225,19 @@ impl Codec for Argv {
     fn read(node: &Node) -> Result<Vec<String>> {
         if let Data::Text(line) = &node.data {
             let argv = as_argv(line);
-            return Err(node.fault(format!("no shell reads this; write it as a list: {argv}")));
+            return Err(node.error(format!("no shell reads this; write it as a list: {argv}")));
         }
         let argv = read_items(node, Self::MAX, |item| match &item.data {
             Data::Text(text) if !text.contains('\0') => Ok(text.clone()),
+            Data::Text(_) => Err(item.error("an argument cannot hold a NUL character")),
             _ => Err(item.expected("an argument, in quotes if need be")),
         })?;
         match argv.as_slice() {
-            [program, ..] if program.trim().is_empty() => Err(node.fault("names no program")),
+            [program, ..] if program.trim().is_empty() => Err(node.error("names no program")),
             // A path may have spaces, but `[nginx -s quit]` is a list whose commas were forgotten.
             [line] if line.contains(' ') && (!line.starts_with('/') || line.contains(" -")) => {
                 let argv = as_argv(line);
-                Err(node.fault(format!("each argument is an item of its own: {argv}")))
+                Err(node.error(format!("each argument is an item of its own: {argv}")))
             }
             _ => Ok(argv),
         }
@@ -238,13 +253,17 @@ impl Codec for Argv {
     }
 }
 
-/// The list that does what a shell would do with `line`.
-fn as_argv(line: &str) -> String {
+/// The shape of the list that does what a shell would do with `line`. The line itself is not
+/// repeated, because its arguments may hold a password.
+fn as_argv(line: &str) -> &'static str {
     let line = line.trim();
-    let assigns = line.split(' ').next().is_some_and(|w| w.contains('='));
-    let argv = match assigns || line.contains(|c| "|&;<>()$`\\\"'*?[#~\n".contains(c)) {
-        true => vec!["/bin/sh", "-c", line],
-        false => line.split_whitespace().collect(),
-    };
-    clip(&format!("{argv:?}"), 300)
+    let assigns = line
+        .split(' ')
+        .next()
+        .is_some_and(|word| word.contains('='));
+    if assigns || line.contains(|c| "|&;<>()$`\\\"'*?[#~\n".contains(c)) {
+        "[/bin/sh, -c, 'the whole line']"
+    } else {
+        "[program, argument, ...]"
+    }
 }

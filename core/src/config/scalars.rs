@@ -1,22 +1,23 @@
-//! The forms of durations, numbers, words and names.
+//! The codecs of durations, numbers, words and names.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jiff::SignedDuration;
 use serde_json::{Value, json};
+use strum::VariantArray;
 use url::Url;
 
 use super::codec::Codec;
 use super::error::{Result, same_word};
+use super::node::Node;
 use super::settings::*;
-use super::yaml::Node;
+use crate::duration;
 use crate::selector::{Operator, is_label_key, is_label_value};
 
 pub(super) const MINUTE: u64 = 60;
 pub(super) const HOUR: u64 = 60 * MINUTE;
 
-/// At most `MAX` seconds, so that no sum of durations or instants can overflow.
+/// A duration of at most `MAX` seconds. The bound is there so that no sum of durations or instants can overflow.
 pub(super) struct Time<const MAX: u64, const MIN_MILLIS: u64 = 0>;
 
 impl<const MAX: u64, const MIN_MILLIS: u64> Codec for Time<MAX, MIN_MILLIS> {
@@ -24,19 +25,13 @@ impl<const MAX: u64, const MIN_MILLIS: u64> Codec for Time<MAX, MIN_MILLIS> {
 
     fn read(node: &Node) -> Result<Duration> {
         let what = "a duration such as 30s, 1m30s or 2h, or a number of seconds";
-        let text = node.text(what)?.to_ascii_lowercase();
-        // jiff has no days, since a calendar's vary in length.
-        let (number, unit) = text
-            .strip_suffix('d')
-            .map_or((&*text, 1), |days| (days, 24 * HOUR));
-        let millis = match (number.parse::<f64>(), text.parse::<SignedDuration>()) {
-            (Ok(number), _) => number * unit as f64 * 1e3,
-            // `1,500s` and `1:30` each have two readings.
-            (_, Ok(duration)) if !text.contains([',', ':']) => duration.as_secs_f64() * 1e3,
-            _ => return Err(node.expected(what)),
-        };
+        // A config refuses `1,500s` and `1:30`, because people read each of them in two ways.
+        let text = Some(node.text(what)?).filter(|text| !text.contains([',', ':']));
+        let parsed = text.and_then(duration::parse);
+        let millis = parsed.ok_or_else(|| node.expected(what))?.as_millis_f64();
         if !(MIN_MILLIS as f64..=MAX as f64 * 1e3).contains(&millis) {
-            let (min, max) = (Duration::from_millis(MIN_MILLIS), Duration::from_secs(MAX));
+            let min = Duration::from_millis(MIN_MILLIS);
+            let max = Duration::from_secs(MAX);
             return Err(node.expected(&format!("from {} to {}", exact(min), exact(max))));
         }
         Ok(Duration::from_millis(millis.round() as u64))
@@ -56,6 +51,7 @@ impl<const MAX: u64, const MIN_MILLIS: u64> Codec for Time<MAX, MIN_MILLIS> {
     }
 }
 
+/// Prints a duration with no rounding, so that it can be read back.
 fn exact(duration: Duration) -> String {
     match (duration.as_secs(), duration.subsec_millis()) {
         (seconds @ 1.., 0) if seconds % HOUR == 0 => format!("{}h", seconds / HOUR),
@@ -93,7 +89,7 @@ impl Codec for Priority {
 
     fn read(node: &Node) -> Result<i32> {
         let what = "a whole number from -2147483648 to 2147483647";
-        // As a float, because Helm writes 2000000000 as 2e+09.
+        // The text is parsed as a float, because Helm writes 2000000000 as 2e+09.
         match node.text(what)?.replace('_', "").parse::<f64>() {
             Ok(number) if f64::from(number as i32) == number => Ok(number as i32),
             _ => Err(node.expected(what)),
@@ -109,43 +105,47 @@ impl Codec for Priority {
     }
 }
 
-/// Makes an enum its own form.
-macro_rules! words {
-    ($type:ident { $($word:literal => $variant:ident),+ }) => {
-        impl Codec for $type {
-            type Value = Self;
+/// An enum that is written as one word. strum derives the words from the variants' names.
+pub(super) trait Word: VariantArray + Copy + Into<&'static str> {}
 
-            fn read(node: &Node) -> Result<Self> {
-                let what = format!("one of {}", [$($word),+].join(", "));
-                match node.text(&what)? {
-                    $(text if same_word(text, $word) => Ok(Self::$variant),)+
-                    _ => Err(node.expected(&what)),
-                }
-            }
+impl Word for DaemonSets {}
+impl Word for HoldPods {}
+impl Word for EventAction {}
+impl Word for Approve {}
+impl Word for Budgets {}
+impl Word for LoadBalancerMode {}
+impl Word for WebhookFormat {}
+impl Word for Operator {}
 
-            fn show(value: &Self) -> Value {
-                match value {
-                    $(Self::$variant => $word.into(),)+
-                }
-            }
-
-            fn schema() -> Value {
-                json!({"enum": [$($word),+]})
-            }
-        }
-    };
+fn words<W: Word>() -> Vec<&'static str> {
+    W::VARIANTS.iter().map(|&variant| variant.into()).collect()
 }
 
-words!(DaemonSets { "keep" => Keep, "stop" => Stop });
-words!(HoldPods { "serving" => Serving, "all" => All, "none" => None });
-words!(EventAction { "drain" => Drain, "ignore" => Ignore });
-words!(Approve { "never" => Never, "user" => User, "always" => Always });
-words!(Budgets { "respect" => Respect, "overrideAtDeadline" => OverrideAtDeadline });
-words!(LoadBalancerMode { "none" => None, "adminState" => AdminState });
-words!(WebhookFormat { "json" => Json, "slack" => Slack, "teams" => Teams });
-words!(Operator { "In" => In, "NotIn" => NotIn, "Exists" => Exists, "DoesNotExist" => DoesNotExist });
+/// The position of the word that `node` holds.
+fn find_word(node: &Node, words: &[&str]) -> Result<usize> {
+    let what = format!("one of {}", words.join(", "));
+    let text = node.text(&what)?;
+    let position = words.iter().position(|word| same_word(text, word));
+    position.ok_or_else(|| node.expected(&what))
+}
 
-/// Defines the form of a text: `$check` gives its stored spelling, or `None` to refuse it.
+impl<W: Word> Codec for W {
+    type Value = Self;
+
+    fn read(node: &Node) -> Result<Self> {
+        Ok(Self::VARIANTS[find_word(node, &words::<W>())?])
+    }
+
+    fn show(value: &Self) -> Value {
+        Value::from((*value).into())
+    }
+
+    fn schema() -> Value {
+        json!({"enum": words::<W>()})
+    }
+}
+
+/// Defines the codec of a text: `$check` gives its stored spelling, or `None` to refuse it.
 macro_rules! text {
     ($name:ident, $what:literal, $check:expr) => {
         pub(super) struct $name;
@@ -179,7 +179,7 @@ fn is_azure_name(text: &str) -> bool {
     (1..=90).contains(&text.chars().count()) && text.chars().all(allowed) && !text.ends_with('.')
 }
 
-// No dots, because a tag reaches a phase as `phases.NAME.time`.
+// A name has no dots, because a tag reaches a phase as `phases.NAME.time`.
 text!(
     Name,
     "a name of up to 63 letters, digits, `-` and `_`",
@@ -214,7 +214,7 @@ text!(Unit, "one systemd unit, such as nginx.service", |text| {
     };
     (made_of(&name, 255, r":-_.@\") && !name.starts_with('.')).then_some(name)
 });
-// The bearer token goes there.
+// The endpoint receives Azure's bearer token, so plain http must stay on this machine.
 text!(
     Endpoint,
     "an https URL, or an http URL of this machine",
@@ -226,7 +226,7 @@ text!(
     }
 );
 
-/// Never shown, not even in an error.
+/// A webhook's URL. The URL is a credential, so it is never shown, not even in an error.
 pub(super) struct SecretUrl;
 
 impl Codec for SecretUrl {
@@ -236,7 +236,7 @@ impl Codec for SecretUrl {
         let text = node.text("a URL")?;
         match Url::parse(text) {
             Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(text.into()),
-            _ => Err(node.fault("expected a URL that starts with https:// or http://")),
+            _ => Err(node.error("expected a URL that starts with https:// or http://")),
         }
     }
 
@@ -249,6 +249,7 @@ impl Codec for SecretUrl {
     }
 }
 
+/// The path of a file.
 pub(super) struct File;
 
 impl Codec for File {

@@ -3,13 +3,15 @@
 use serde_json::{Map, Value, json};
 
 use super::codec::{Codec, object_schema, record_schema};
+use super::groups::MAX_GROUPS;
 use super::keys::{KEYS, KUBELET_KEY};
 use super::labels::selector_definition;
 use super::phases::{PHASE, kubelet_schema};
 use super::scalars::Name;
-use super::{MAX_GROUPS, Settings};
+use super::settings::Settings;
 use crate::selector::Selector;
 
+/// The JSON Schema of a config file.
 pub fn schema() -> Value {
     let defaults = Settings::default();
     let mut root = object_schema(Map::new());
@@ -28,7 +30,10 @@ pub fn schema() -> Value {
     root["properties"][KUBELET_KEY]["description"] =
         "The kubelet's list, in place of `phases`.".into();
 
-    let shared = (root["properties"].as_object().into_iter()).flat_map(Map::keys);
+    let shared = root["properties"]
+        .as_object()
+        .into_iter()
+        .flat_map(Map::keys);
     let mut group: Map<_, _> = shared
         .filter(|key| *key != "loadBalancer")
         .map(|key| (key.clone(), json!({"$ref": format!("#/properties/{key}")})))

@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use strum::{IntoStaticStr, VariantArray};
+
 use crate::protocol::{DRAINING, Reason};
 use crate::selector::{Labels, Selector};
 
+/// All settings of one node. docs/configuration.md describes each key.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    /// Started first to last. Never empty, and the names differ.
+    /// The phases, in the order in which they start. There is at least one, and their names differ.
     pub phases: Vec<Phase>,
     pub skip: Option<Selector>,
     pub daemon_sets: DaemonSets,
@@ -23,38 +26,45 @@ pub struct Settings {
     pub webhooks: Vec<Webhook>,
 }
 
+/// One step of a drain.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Phase {
     pub name: String,
-    /// Without one, the phase takes only the pods that its other keys choose.
+    /// A phase with no `min_priority` takes only the pods that its other keys choose.
     pub min_priority: Option<i32>,
-    /// Its weight when the time left is split. Above zero.
+    /// The phase's weight when the time left is shared between phases. It is never zero.
     pub time: Duration,
-    /// A pod that meets all that are given of these three joins this phase, whatever its priority.
+    /// A pod joins this phase, whatever its priority, if it meets each of `priority_classes`,
+    /// `namespaces` and `selector` that is set.
     pub priority_classes: Vec<String>,
     pub namespaces: Vec<String>,
     pub selector: Option<Selector>,
-    /// Full names, with their suffix.
+    /// The full names of systemd units, with their suffix.
     pub units: Vec<String>,
     pub commands: Vec<Command>,
-    /// The earliest start, from the mark.
+    /// The earliest that the phase starts, counted from the start of the drain.
     pub after: Duration,
 }
 
+/// A program that a phase runs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Command {
-    /// An argv, never empty.
+    /// The program and its arguments. The list is never empty.
     pub run: Vec<String>,
-    /// An argv, or empty for none.
+    /// What to run if the VM stays. The list is empty if there is nothing to undo.
     pub undo: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Whether a drain stops DaemonSet pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "camelCase")]
 pub enum DaemonSets {
     Keep,
     Stop,
 }
 
+/// How the agent waits for the ack: the controller's word that the node is out of its load
+/// balancers.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AckSettings {
     pub required: bool,
@@ -62,13 +72,16 @@ pub struct AckSettings {
     pub hold_for: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Which pods are not evicted until the ack has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "camelCase")]
 pub enum HoldPods {
     Serving,
     All,
     None,
 }
 
+/// The policy for each kind of event.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Events {
     pub preempt: EventPolicy,
@@ -92,6 +105,7 @@ impl Events {
     }
 }
 
+/// What the agent does about one kind of event.
 #[derive(Clone, Debug, PartialEq)]
 pub struct EventPolicy {
     pub action: EventAction,
@@ -105,25 +119,32 @@ pub struct EventPolicy {
     pub min_duration: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Whether an event starts a drain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "camelCase")]
 pub enum EventAction {
     Drain,
     Ignore,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Which events the agent approves after a clean drain, so that they start early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "camelCase")]
 pub enum Approve {
     Never,
     User,
     Always,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What happens to a pod whose PodDisruptionBudget refuses its eviction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "camelCase")]
 pub enum Budgets {
     Respect,
     OverrideAtDeadline,
 }
 
+/// Which load balancers a draining node is taken out of, and for how long.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LoadBalancer {
     pub mode: LoadBalancerMode,
@@ -137,25 +158,29 @@ pub struct LoadBalancer {
     pub down_on_taints: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How a draining node is taken out of its load balancers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "camelCase")]
 pub enum LoadBalancerMode {
     None,
     AdminState,
 }
 
+/// A receiver of the start and end of each drain.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Webhook {
     pub target: WebhookTarget,
     pub format: WebhookFormat,
 }
 
+/// Where a webhook's URL comes from.
 #[derive(Clone, PartialEq)]
 pub enum WebhookTarget {
     Url(String),
     UrlFile(PathBuf),
 }
 
-/// A webhook's URL is its password.
+/// A webhook's URL is a credential, so `Debug` hides it.
 impl std::fmt::Debug for WebhookTarget {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
@@ -165,7 +190,9 @@ impl std::fmt::Debug for WebhookTarget {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The shape of a webhook's message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "camelCase")]
 pub enum WebhookFormat {
     Json,
     Slack,

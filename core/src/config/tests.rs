@@ -1,8 +1,11 @@
+//! Tests of the config, and the helpers that they share.
+
 mod errors;
 mod layers;
 mod reference;
 mod released;
 mod spellings;
+mod warnings;
 
 use std::path::Path;
 use std::time::Duration;
@@ -27,7 +30,7 @@ fn every_key() -> String {
     read("tests/fixtures/config/0.1/every-key.yaml")
 }
 
-/// `labels` and `tags` are `name=value`.
+/// Resolves `config` for labels and tags that are written as `name=value`.
 fn resolve(config: &Config, labels: &[&str], tags: &[&str]) -> Resolved {
     let pair = |text: &&str| text.split_once('=').map(|(a, b)| (a.into(), b.into()));
     let tags: Vec<_> = tags.iter().filter_map(pair).collect();

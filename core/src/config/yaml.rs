@@ -4,76 +4,16 @@ use std::collections::{HashMap, HashSet};
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput};
 
-use super::error::{Fault, Result, quote};
+use super::error::{KeyError, Result, quote};
+use super::node::{Data, Entry, Node};
 
 pub const MAX_DEPTH: usize = 16;
 /// With aliases expanded, so that a small file cannot grow into a large tree.
 pub const MAX_VALUES: usize = 20_000;
-const MAX_TEXT: usize = 4 * super::MAX_FILE_BYTES;
-
-#[derive(Clone, Debug)]
-pub(super) struct Node {
-    pub line: usize,
-    pub data: Data,
-}
-
-#[derive(Clone, Debug)]
-pub(super) enum Data {
-    Null,
-    Text(String),
-    List(Vec<Node>),
-    Map(Vec<Entry>),
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Entry {
-    pub key: String,
-    pub line: usize,
-    pub value: Node,
-}
+pub const MAX_TEXT_MIB: usize = 2;
+const MAX_TEXT: usize = MAX_TEXT_MIB << 20;
 
 impl Node {
-    /// A map with one entry.
-    pub fn nested(key: &str, value: Self) -> Self {
-        let (key, line) = (key.to_owned(), value.line);
-        let data = Data::Map(vec![Entry { key, line, value }]);
-        Self { line, data }
-    }
-
-    pub fn is_null(&self) -> bool {
-        matches!(self.data, Data::Null)
-    }
-
-    pub fn fault(&self, message: impl Into<String>) -> Fault {
-        Fault::new(self.line, message)
-    }
-
-    pub fn expected(&self, what: &str) -> Fault {
-        let found = match &self.data {
-            Data::Null => "no value".into(),
-            Data::Text(text) => quote(text),
-            Data::List(_) => "a list".into(),
-            Data::Map(_) => "a map".into(),
-        };
-        self.fault(format!("expected {what}, found {found}"))
-    }
-
-    pub fn text(&self, what: &str) -> Result<&str> {
-        match &self.data {
-            Data::Text(text) => Ok(text.trim()),
-            _ => Err(self.expected(what)),
-        }
-    }
-
-    /// A section whose keys are all commented out is null, and has no entries.
-    pub fn entries(&self) -> Result<&[Entry]> {
-        match &self.data {
-            Data::Map(entries) => Ok(entries),
-            Data::Null => Ok(&[]),
-            _ => Err(self.expected("`key: value` pairs")),
-        }
-    }
-
     /// Values, bytes of text and levels.
     fn size(&self) -> (usize, usize, usize) {
         let add = |(values, bytes, depth): (usize, usize, usize), (key, child): (usize, &Self)| {
@@ -107,7 +47,7 @@ pub(super) fn parse(text: &str) -> Result<Node> {
             (event, line) if event.is_node() => match reader.node(event, line, 0)? {
                 node if node.is_null() => {}
                 node if root.is_null() => root = node,
-                node => return Err(node.fault("a second document; remove the `---` before it")),
+                node => return Err(node.error("a second document; remove the `---` before it")),
             },
             _ => {}
         }
@@ -130,7 +70,7 @@ impl<'a> Reader<'a> {
                     _ if event.is_node() => Ok((event, span.start.line())),
                     _ => continue,
                 },
-                Some(Err(error)) => Err(Fault::new(
+                Some(Err(error)) => Err(KeyError::new(
                     error.marker().line(),
                     format!("not valid YAML: {}", error.info()),
                 )),
@@ -150,7 +90,7 @@ impl<'a> Reader<'a> {
         } else {
             return Ok(());
         };
-        Err(Fault::new(line, format!("the config is {excess}")))
+        Err(KeyError::new(line, format!("the config is {excess}")))
     }
 
     fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Node> {
@@ -158,7 +98,7 @@ impl<'a> Reader<'a> {
         // The selector `!gpu` would otherwise be a tag on an empty value.
         if event.tag().is_some_and(|tag| tag.is_custom()) {
             let message = "a value that starts with `!` needs quotes";
-            return Err(Fault::new(line, message));
+            return Err(KeyError::new(line, message));
         }
         let anchor = event.anchor_id();
         let data = match event {
@@ -178,7 +118,7 @@ impl<'a> Reader<'a> {
             Event::MappingStart(..) => Data::Map(self.map(depth)?),
             other => {
                 let target = other.alias_id().and_then(|id| self.anchors.get(&id));
-                let target = target.ok_or_else(|| Fault::new(line, "this alias has no anchor"))?;
+                let target = target.ok_or_else(|| KeyError::new(line, "not valid YAML: an alias has no anchor"))?;
                 let (data, (values, bytes, levels)) = (target.data.clone(), target.size());
                 self.spend(line, (values, bytes, depth + levels))?;
                 data
@@ -216,7 +156,7 @@ impl<'a> Reader<'a> {
                 }
                 ("<<", _) => merged.extend_from_slice(value.entries()?),
                 _ if seen.insert(key.clone()) => entries.push(Entry { key, line, value }),
-                _ => return Err(Fault::new(line, format!("{} is set twice", quote(&key)))),
+                _ => return Err(KeyError::new(line, format!("{} is set twice", quote(&key)))),
             }
         }
         merged.retain(|entry| seen.insert(entry.key.clone()));

@@ -34,7 +34,7 @@ pub struct Options {
     #[arg(long, short, default_value = "lastcall", requires = "uninstall")]
     namespace: String,
     /// How long drains get to finish
-    #[arg(long, default_value = "16m", value_parser = parse_wait, requires = "uninstall")]
+    #[arg(long, default_value = "16m", value_parser = crate::cli::parse_duration, requires = "uninstall")]
     #[arg(value_name = "DURATION")]
     wait: Duration,
     /// The controller's config, to put Nodes back into their load balancers
@@ -44,13 +44,6 @@ pub struct Options {
     #[arg(long, env = "LASTCALL_IMDS_URL", value_name = "URL")]
     #[arg(default_value = imds::DEFAULT_URL, value_parser = imds::parse_url)]
     imds_url: reqwest::Url,
-}
-
-fn parse_wait(text: &str) -> Result<Duration, String> {
-    let wait = text.parse::<jiff::SignedDuration>().ok();
-    (wait.and_then(|wait| Duration::try_from(wait).ok()))
-        .filter(|wait| *wait <= Duration::from_hours(24))
-        .ok_or_else(|| "give a time of at most 24h, such as 90s or 5m".into())
 }
 
 pub async fn run(kube: &Kube, options: &Options) -> anyhow::Result<Verdict> {

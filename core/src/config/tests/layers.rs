@@ -1,4 +1,4 @@
-//! Defaults, file, node group, tags.
+//! How the defaults, the file, a node group and the tags override each other.
 
 use serde_json::{Value, json};
 
@@ -124,7 +124,8 @@ fn phases_from_a_tag_keep_the_work_of_their_namesakes() {
         &[],
         &["lastcall.phases=[{name: host, time: 1s}, {name: new}]"],
     );
-    let (old, new) = (&config.base().phases[1], &resolved.settings.phases[0]);
+    let old = &config.base().phases[1];
+    let new = &resolved.settings.phases[0];
     assert_eq!(
         (&new.units, &new.commands, new.time),
         (&old.units, &old.commands, secs(1))
@@ -143,7 +144,8 @@ fn configs_are_equal_when_they_mean_the_same() {
 #[test]
 fn each_value_is_that_of_the_last_layer_to_name_it() {
     let mut sources = [Settings::default(), parse(&every_key()).base()];
-    (sources[1].phases[1].units, sources[1].phases[1].commands) = Default::default();
+    sources[1].phases[1].units.clear();
+    sources[1].phases[1].commands.clear();
     let simple = |name: &str| {
         !["extraLabels", "webhooks"].contains(&name) && !name.starts_with("loadBalancer")
     };

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::codec::Field;
+use super::groups::MAX_GROUPS;
 use super::keys::{KEYS, WEBHOOK};
 use super::phases::{COMMAND, MAX_PHASES, MAX_WORK_BYTES, PHASE};
 use super::*;
@@ -81,7 +82,8 @@ fn the_docs_have_every_key_and_no_other() {
         rows(WEBHOOK),
     ];
     let docs = read("docs/configuration.md");
-    let missing: Vec<_> = (tables.into_iter())
+    let missing: Vec<_> = tables
+        .into_iter()
         .filter(|rows| !docs.contains(&format!("--|\n{rows}\n")))
         .collect();
     assert!(
@@ -94,6 +96,9 @@ fn the_docs_have_every_key_and_no_other() {
         format!("{} KiB", MAX_WORK_BYTES / 1024),
         format!("{} levels", yaml::MAX_DEPTH),
         format!("{},000 values", yaml::MAX_VALUES / 1000),
+        format!("{} MiB", yaml::MAX_TEXT_MIB),
+        format!("{},000 terms", crate::selector::MAX_TERMS / 1000),
+        format!("{},000 values", crate::selector::MAX_VALUES / 1000),
         format!("{MAX_GROUPS} node groups"),
         format!("{MAX_PHASES} phases"),
     ] {
@@ -109,6 +114,7 @@ fn the_examples_in_the_docs_are_valid() {
         .map(|b| parse(b.split("```").next().unwrap()))
         .collect();
     assert!(examples.len() > 2);
+    assert!(examples.iter().all(|config| config.warnings().is_empty()));
     assert!(
         examples.contains(&Config::default()),
         "one shows the default phases"

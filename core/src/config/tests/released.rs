@@ -77,7 +77,8 @@ fn every_key_of_release_0_1() {
     };
     let config = parse(&every_key());
     assert_eq!(config.base(), expected);
-    (expected.margin, expected.phases[1].time) = (secs(1), secs(20));
+    expected.margin = secs(1);
+    expected.phases[1].time = secs(20);
     let spot = ["kubernetes.azure.com/scalesetpriority=spot"];
     assert_eq!(resolve(&config, &spot, &[]).settings, expected);
 }
