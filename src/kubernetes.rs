@@ -10,6 +10,7 @@ mod list;
 mod meta;
 pub mod nodes;
 pub mod pods;
+mod redact;
 pub mod related;
 mod split;
 pub mod topology;

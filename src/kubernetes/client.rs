@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use http::Method;
-use lastcall_core::text::{causes, clip};
+use lastcall_core::text::clip;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -154,7 +154,7 @@ impl ApiError {
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         let kube::Error::Api(status) = error else {
-            return Self::unanswered(causes(&error));
+            return Self::unanswered(super::redact::describe(&error));
         };
         let details = status.details.into_iter().flat_map(|d| d.causes);
         Self {

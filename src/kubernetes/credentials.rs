@@ -1,18 +1,24 @@
-//! The client for a kubeconfig, across rotations of its credentials.
+//! Loads the kubeconfig, and loads it again when its credentials have been rotated.
 //!
-//! kube reads a certificate once, but a kubelet's is replaced long before an idle agent ends.
+//! kube reads a client certificate once, but a kubelet's certificate is replaced long before an
+//! idle agent ends.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::sync::{Semaphore, watch};
 
+use super::redact;
+use crate::files::display_name;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const RENEW_AT_MOST_EVERY: Duration = Duration::from_secs(1);
+const MAX_KUBECONFIG_MIB: u64 = 16;
 
+/// A client for one API server, which `renew` replaces with one that has fresh credentials.
 pub struct Credentials {
     kubeconfig: Option<PathBuf>,
     context: Option<String>,
@@ -40,12 +46,13 @@ impl Credentials {
         self.client.borrow().clone()
     }
 
-    /// Reads the credentials again, in the background. If that fails, the old ones stay.
+    /// Reads the credentials again, in the background. If that fails, the old ones stay in use.
     pub fn renew(self: &Arc<Self>) {
         let Ok(turn) = self.renewing.clone().try_acquire_owned() else {
             return;
         };
-        let (this, runtime) = (self.clone(), tokio::runtime::Handle::current());
+        let this = self.clone();
+        let runtime = tokio::runtime::Handle::current();
         // Loading blocks: it reads files, and may run a credential plugin.
         tokio::task::spawn_blocking(move || {
             match runtime.block_on(load(this.kubeconfig.as_deref(), this.context.as_deref())) {
@@ -62,8 +69,8 @@ impl Credentials {
     }
 }
 
-/// Those of the files in `KUBECONFIG` that exist, if any do. kubectl passes over the rest.
-fn listed_files() -> Option<Vec<std::path::PathBuf>> {
+/// The files in `KUBECONFIG` that exist, if any do. kubectl ignores the others too.
+fn listed_files() -> Option<Vec<PathBuf>> {
     let list = std::env::var_os("KUBECONFIG")?;
     let files: Vec<_> = std::env::split_paths(&list)
         .filter(|p| p.exists())
@@ -79,32 +86,69 @@ async fn load(
         context: context.map(str::to_owned),
         ..KubeConfigOptions::default()
     };
-    let mut config = match (kubeconfig, context) {
-        (None, _) if let Some(files) = listed_files() => {
-            let failed = "cannot use the files in KUBECONFIG";
-            let merge = |all: Kubeconfig, path| all.merge(Kubeconfig::read_from(path)?);
-            let merged = files.iter().try_fold(Kubeconfig::default(), merge);
-            let config = kube::Config::from_custom_kubeconfig(merged.context(failed)?, &options);
-            config.await.context(failed)?
-        }
-        (Some(path), _) => {
-            let failed = || format!("cannot use the kubeconfig {}", path.display());
-            let file = Kubeconfig::read_from(path).with_context(failed)?;
-            let config = kube::Config::from_custom_kubeconfig(file, &options).await;
-            config.with_context(failed)?
-        }
-        (None, Some(context)) => (kube::Config::from_kubeconfig(&options).await)
-            .with_context(|| format!("cannot use the context {context:?}"))?,
+    let files = kubeconfig
+        .map(|path| vec![path.to_owned()])
+        .or_else(listed_files);
+    let mut config = match (files, context) {
+        (Some(files), _) => from_files(&files, &options).await?,
+        (None, Some(context)) => kube::Config::from_kubeconfig(&options)
+            .await
+            .map_err(redacted)
+            .with_context(|| format!("cannot use the context {context:?} of {}", default_file()))?,
         (None, None) => kube::Config::infer().await.map_err(|error| {
-            anyhow::anyhow!("no cluster to talk to; pass --kubeconfig or set KUBECONFIG ({error})")
+            anyhow!(
+                "no cluster to talk to; pass --kubeconfig or set KUBECONFIG (no pod's service account is usable, nor is {}: {})",
+                default_file(),
+                redact::describe(&error)
+            )
         })?,
     };
-    // kube would sit on a refused eviction for minutes.
+    // kube would otherwise retry a refused eviction for minutes.
     config.default_retry = false;
     config.connect_timeout = Some(CONNECT_TIMEOUT);
     let server = config.cluster_url.clone();
-    Ok((
-        server,
-        config.try_into().context("cannot use the kubeconfig")?,
-    ))
+    let client = kube::Client::try_from(config).map_err(redacted);
+    Ok((server, client.context("cannot use the kubeconfig")?))
+}
+
+/// Merges `files` as kubectl does: the first file to set a value wins.
+async fn from_files(
+    files: &[PathBuf],
+    options: &KubeConfigOptions,
+) -> anyhow::Result<kube::Config> {
+    let failed = |files: &[PathBuf]| {
+        let names: Vec<_> = files.iter().map(|path| display_name(path)).collect();
+        format!("cannot use the kubeconfig {}", names.join(", "))
+    };
+    let mut merged = Kubeconfig::default();
+    for path in files {
+        let file = read(path).with_context(|| failed(std::slice::from_ref(path)))?;
+        merged = merged
+            .merge(file)
+            .map_err(redacted)
+            .with_context(|| failed(files))?;
+    }
+    let config = kube::Config::from_custom_kubeconfig(merged, options).await;
+    config.map_err(redacted).with_context(|| failed(files))
+}
+
+fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
+    ensure!(
+        path.metadata()?.len() <= MAX_KUBECONFIG_MIB << 20,
+        "it is larger than the limit of {MAX_KUBECONFIG_MIB} MiB; is this the right file?"
+    );
+    Kubeconfig::read_from(path).map_err(redacted)
+}
+
+/// The name of the file that kube looks for when it is given none.
+fn default_file() -> String {
+    match crate::files::variable("KUBECONFIG") {
+        Some(value) => display_name(Path::new(&value)),
+        None => "~/.kube/config".into(),
+    }
+}
+
+/// Every error from kube passes through here, which also drops the causes that it carries.
+fn redacted(error: impl std::error::Error + 'static) -> anyhow::Error {
+    anyhow!(redact::describe(&error))
 }

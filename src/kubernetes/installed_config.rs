@@ -7,13 +7,15 @@ use serde::Deserialize;
 
 use super::{ApiError, Kube, Meta, list, segment};
 
+/// The config file in the chart's ConfigMap, not yet parsed.
 pub struct InstalledConfig {
     pub namespace: String,
-    /// For messages: `ConfigMap NAMESPACE/NAME`.
+    /// The name to use in messages: `ConfigMap NAMESPACE/NAME`.
     pub name: String,
     pub text: String,
 }
 
+/// The fields of a ConfigMap that lastcall reads.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct WireConfigMap {
@@ -22,6 +24,7 @@ pub struct WireConfigMap {
 }
 
 impl WireConfigMap {
+    /// The config, if this ConfigMap is the chart's.
     pub fn into_installed(mut self) -> Option<InstalledConfig> {
         let meta = self.metadata;
         meta.labels
@@ -35,7 +38,8 @@ impl WireConfigMap {
     }
 }
 
-/// A cluster has one installation at most, since the chart's names are fixed.
+/// Looks for the chart's ConfigMap in all namespaces. A cluster has one installation at most, since
+/// the chart's names are fixed.
 pub async fn find(kube: &Kube) -> Result<Option<InstalledConfig>, ApiError> {
     let selector = segment(&format!("{APP_LABEL}=lastcall"));
     let path = format!("/api/v1/configmaps?labelSelector={selector}");

@@ -2,6 +2,7 @@
 
 mod check;
 mod config;
+mod credentials;
 mod plan;
 mod reference;
 
@@ -41,7 +42,9 @@ fn run(args: &[&str], stdin: impl AsRef<[u8]>) -> Ran {
     let mut input = tempfile::tempfile().unwrap();
     input.write_all(stdin.as_ref()).unwrap();
     input.rewind().unwrap();
-    let output = Command::new(env!("CARGO_BIN_EXE_lastcall"))
+    // `LAB_BINARY` names another release to try, as it does in the lab.
+    let binary = std::env::var("LAB_BINARY").unwrap_or(env!("CARGO_BIN_EXE_lastcall").into());
+    let output = Command::new(binary)
         .args(args)
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .env_clear()
