@@ -12,6 +12,7 @@ pub mod nodes;
 pub mod pods;
 mod redact;
 pub mod related;
+pub mod server_clock;
 mod split;
 pub mod topology;
 pub mod watch;

@@ -12,13 +12,14 @@ use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::{ClusterArgs, Output, Verdict, print, report};
+use super::{ClusterArgs, Output, Verdict, print, report, say};
 use crate::kubernetes::nodes::{self, WireNode};
+use crate::kubernetes::server_clock::ServerClock;
 use crate::kubernetes::watch::{self as feed, Change, Scope};
 use crate::kubernetes::{ApiError, Kube};
 use crate::os::linux::signals;
 
-/// After this, with no word from an agent, there is none.
+/// How long an agent may take to report that it has seen the notice. After that, none is running.
 const PICK_UP: Duration = Duration::from_secs(10);
 /// How long past the deadline the outcome may take to come.
 const OVERTIME: Duration = Duration::from_secs(15);
@@ -42,33 +43,52 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
+/// What this command has seen of the drain so far.
 struct Rehearsal {
     notice: Notice,
     marked: Instant,
-    /// With the time from the mark, as this command saw it.
-    ack: Option<(Ack, Duration)>,
+    ack: Option<SeenAck>,
+    /// The lines of progress already printed. Each update of the Node repeats the earlier ones.
     shown: BTreeSet<String>,
 }
 
+/// The controller's word that the node is out of its load balancers.
+struct SeenAck {
+    ack: Ack,
+    /// The time from marking the Node until this command saw the ack.
+    after: Duration,
+}
+
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
-    let (kube, name) = (args.cluster.connect().await?, super::node_name(&args.node));
+    let kube = args.cluster.connect().await?;
+    let name = super::node_name(&args.node);
     let read = async || {
         nodes::get(&kube, name)
             .await
             .with_context(|| format!("cannot read the Node {name:?}"))
     };
     let node = read().await?;
-    check_is_free(&node)?;
+    // The agent and the controller judge the deadline by their clocks, not by this machine's.
+    let read_clock = async || {
+        ServerClock::read(&kube)
+            .await
+            .context("cannot read the cluster's time")
+    };
+    check_is_free(&node, read_clock().await?.now())?;
     if !args.yes && !confirm(&node.name, args.notice)? {
         say("Nothing was done.");
         return Ok(Verdict::Fine);
     }
     let mut signals = signals::Listener::new()?;
-    let (node, now) = (read().await?, Timestamp::now());
+    // The question may have been open for long, and a laptop may have slept meanwhile.
+    let clock = read_clock().await?;
+    let node = read().await?;
+    let now = clock.now();
     let id = protocol::new_id(&mut fastrand::Rng::new());
     let deadline = now.checked_add(args.notice)?;
     let mut notice = Notice::new(id, Source::Rehearsal, Reason::SpotEviction, deadline);
-    (notice.started, notice.expires) = (Some(now), Some(deadline.checked_add(LINGER)?));
+    notice.started = Some(now);
+    notice.expires = Some(deadline.checked_add(LINGER)?);
     let mut rehearsal = Rehearsal {
         notice,
         marked: Instant::now(),
@@ -80,19 +100,19 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         ..Marks::default()
     };
     let mark = |node: &Node| {
-        check_is_free(node).ok()?;
+        check_is_free(node, clock.now()).ok()?;
         protocol::mark(node, rehearsal.notice.clone(), &marks)
     };
     let cut_short = match nodes::update(&kube, &node, mark).await {
         Ok(marked) if !rehearsal.is_on(&marked) => {
-            return check_is_free(&marked).map(|()| Verdict::Finding);
+            return check_is_free(&marked, clock.now()).map(|()| Verdict::Finding);
         }
         Ok(_) => tokio::select! {
             result = rehearsal.follow(&kube, name, args.notice) => result.err(),
             _ = signals.next() => Some("interrupted".into()),
         },
         Err(error) if error.status.is_some() => return Err(error).context("cannot mark the Node"),
-        // With no answer, the mark may have been made all the same.
+        // The request got no answer, so the Node may have been marked all the same.
         Err(error) => Some(error.to_string()),
     };
 
@@ -114,20 +134,20 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let acked = rehearsal
         .ack
         .as_ref()
-        .is_none_or(|(ack, _)| ack.result != AckResult::Failed);
-    Ok(
-        match rehearsal.outcome() == Some(Outcome::Clean) && acked && restored.is_ok() {
-            true => Verdict::Fine,
-            false => Verdict::Finding,
-        },
-    )
+        .is_none_or(|seen| seen.ack.result != AckResult::Failed);
+    if rehearsal.outcome() == Some(Outcome::Clean) && acked && restored.is_ok() {
+        Ok(Verdict::Fine)
+    } else {
+        Ok(Verdict::Finding)
+    }
 }
 
-fn check_is_free(node: &Node) -> anyhow::Result<()> {
+/// Refuses a Node that has a notice in force, since a rehearsal must never replace one.
+fn check_is_free(node: &Node, now: Timestamp) -> anyhow::Result<()> {
     let name = &node.name;
     match node.notice.get() {
         _ if node.notice.is_absent() => Ok(()),
-        Some(notice) if notice.is_expired(Timestamp::now()) => Ok(()),
+        Some(notice) if notice.is_expired(now) => Ok(()),
         Some(notice) => bail!(
             "{name} already has a notice ({}, from {}); rehearse when that is over",
             notice.reason,
@@ -156,11 +176,8 @@ fn confirm(node: &str, notice: Duration) -> anyhow::Result<bool> {
     ))
 }
 
-fn say(line: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", printable(line));
-}
-
 impl Rehearsal {
+    /// Whether the notice on `node` is this rehearsal's.
     fn is_on(&self, node: &Node) -> bool {
         node.notice.get().is_some_and(|n| n.id == self.notice.id)
     }
@@ -182,7 +199,7 @@ impl Rehearsal {
             feed::run::<WireNode>(kube.clone(), scope, move |change| drop(sender.send(change)));
         tokio::pin!(watching);
         while self.outcome().is_none() {
-            let (limit, fault) = match self.notice.progress {
+            let (limit, why) = match self.notice.progress {
                 None => (
                     PICK_UP,
                     format!(
@@ -194,7 +211,7 @@ impl Rehearsal {
             let change = tokio::select! {
                 Some(change) = changes.recv() => change,
                 () = &mut watching => continue,
-                () = sleep_until(self.marked + limit) => return Err(fault),
+                () = sleep_until(self.marked + limit) => return Err(why),
             };
             match change {
                 Change::Applied(node) => self.see(&node)?,
@@ -206,6 +223,7 @@ impl Rehearsal {
         Ok(())
     }
 
+    /// Prints what is new on `node`. An error says why the rehearsal cannot go on.
     fn see(&mut self, node: &Node) -> Result<(), String> {
         self.notice = match node.notice.get() {
             Some(notice) if self.is_on(node) => notice.clone(),
@@ -223,9 +241,12 @@ impl Rehearsal {
             if self
                 .ack
                 .as_ref()
-                .is_none_or(|(seen, _)| seen.result != ack.result)
+                .is_none_or(|seen| seen.ack.result != ack.result)
             {
-                self.ack = Some((ack.clone(), self.marked.elapsed()));
+                self.ack = Some(SeenAck {
+                    ack: ack.clone(),
+                    after: self.marked.elapsed(),
+                });
             }
         }
         for item in self.notice.progress.clone().unwrap_or_default().items {
@@ -271,7 +292,7 @@ impl Rehearsal {
             text +=
                 &format!("{omitted} more did not fit in the notice; the agent's log has them.\n");
         }
-        if let Some((ack, after)) = &self.ack {
+        if let Some(SeenAck { ack, after }) = &self.ack {
             text += &format!(
                 "From mark to ack: {} ms ({}).\n",
                 after.as_millis(),
@@ -289,8 +310,8 @@ impl Rehearsal {
             "node": node,
             "outcome": self.outcome(),
             "cutShort": cut_short,
-            "ack": self.ack.as_ref().map(|(ack, _)| ack),
-            "markToAckMs": self.ack.as_ref().map(|(_, after)| after.as_millis()),
+            "ack": self.ack.as_ref().map(|seen| &seen.ack),
+            "markToAckMs": self.ack.as_ref().map(|seen| seen.after.as_millis()),
             "restored": restored,
             "notice": self.notice,
         });

@@ -1,8 +1,10 @@
 //! `lastcall rehearse` and a live `lastcall plan`, against a running agent.
 
+use jiff::{SignedDuration, Timestamp};
 use lab::imds::Event;
 use lab::lastcall::Running;
 use lab::objects::Service;
+use lab::proxy::ApiProxy;
 use lab::{Cluster, Controllers, Lastcall, Signal, TestNode, marks, millis, secs, stays, until};
 use serde_json::{Value, json};
 
@@ -126,6 +128,37 @@ async fn a_rehearsal_with_no_agent_says_so_and_leaves_nothing() {
         run.output()
     );
     assert!(marks::is_unmarked(&node.get().await));
+}
+
+#[tokio::test]
+async fn a_rehearsal_from_a_machine_with_a_wrong_clock_goes_by_the_clusters_time() {
+    let cluster = Cluster::shared().await;
+    for seconds_ahead in [3600, -3600] {
+        let node = cluster.node().await;
+        let proxy = ApiProxy::start(cluster);
+        let ahead = SignedDuration::from_secs(seconds_ahead);
+        proxy.set_clock_ahead(ahead);
+        let started = Timestamp::now() + ahead;
+        let args = [
+            "rehearse", &node.name, "--yes", "--notice", "5m", "-o", "json",
+        ];
+        let run = Lastcall::new(env!("CARGO_BIN_EXE_lastcall"), &args)
+            .kubeconfig(proxy.kubeconfig())
+            .spawn();
+        run.wait_for_log("marked", secs(60)).await;
+        let notice = marks::notice(&node.get().await);
+        let marked = Timestamp::now() + ahead;
+        run.signal(Signal::INT);
+        run.wait(secs(30)).await;
+
+        // The `Date` header has whole seconds, and a slow reply adds to the doubt.
+        let deadline: Timestamp = notice["deadline"].as_str().unwrap().parse().unwrap();
+        let expected = started + secs(298)..marked + secs(305);
+        assert!(
+            expected.contains(&deadline),
+            "{deadline} is not in {expected:?}"
+        );
+    }
 }
 
 #[tokio::test]

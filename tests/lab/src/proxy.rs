@@ -45,6 +45,7 @@ struct Rule {
 struct State {
     latency: Duration,
     no_reuse: bool,
+    clock_ahead: Option<jiff::SignedDuration>,
     rules: Vec<Rule>,
     requests: Vec<Request>,
 }
@@ -111,6 +112,11 @@ impl ApiProxy {
     /// Delays each request before it is passed on.
     pub fn set_latency(&self, latency: Duration) {
         self.upstream.state.lock().unwrap().latency = latency;
+    }
+
+    /// Dates each reply this far ahead of this machine's clock, as a client with a slow clock sees it.
+    pub fn set_clock_ahead(&self, ahead: jiff::SignedDuration) {
+        self.upstream.state.lock().unwrap().clock_ahead = Some(ahead);
     }
 
     /// Makes every request pay for a new connection.
@@ -220,6 +226,12 @@ impl Upstream {
         };
         let mut state = self.state.lock().unwrap();
         state.requests[index].status = Some(response.status().as_u16());
+        if let Some(ahead) = state.clock_ahead {
+            let date = (jiff::Timestamp::now() + ahead).strftime("%a, %d %b %Y %T GMT");
+            response
+                .headers_mut()
+                .insert("date", date.to_string().parse().unwrap());
+        }
         if state.no_reuse {
             let close = ::http::HeaderValue::from_static("close");
             response.headers_mut().insert("connection", close);
