@@ -1,8 +1,8 @@
 //! Reads what `kubectl get -o json|yaml` saved, one object at a time.
 
-mod builder;
+mod documents;
+mod items;
 mod lenient;
-mod syntax;
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -18,7 +18,8 @@ use crate::files;
 
 pub const MAX_FILE_BYTES: usize = 512 * 1024 * 1024;
 
-/// Callers pass over other kinds, so one of these typed in another case would vanish unseen.
+/// The kinds that are recognised in any letter case. Callers ignore unknown kinds, so a `node`
+/// would otherwise vanish unseen.
 const KINDS: [&str; 5] = [
     "Node",
     "Pod",
@@ -35,14 +36,20 @@ pub struct ExportFiles<'a> {
     pub resources: &'a str,
 }
 
-/// One of Kubernetes' own objects. Custom resources are passed over, since their kinds can clash.
+/// One of Kubernetes' own objects. Custom resources are ignored, since their kinds can clash.
 pub struct Object<'a> {
     pub kind: &'a str,
     value: &'a Value,
 }
 
 impl Object<'_> {
-    /// Takes `"30"` for a number, `1` for a text, and null for a missing field.
+    /// The object as it was written.
+    pub fn raw(&self) -> &Value {
+        self.value
+    }
+
+    /// Reads the object as a `T`. A quoted `"30"` counts as a number, `1` as a text, and null as a
+    /// missing field.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
         T::deserialize(lenient::Lenient(self.value)).map_err(|error| clip(&error.to_string(), 300))
     }
@@ -66,7 +73,8 @@ impl ExportFiles<'_> {
     }
 
     fn error(&self, cause: &str) -> anyhow::Error {
-        let (cause, resources) = (printable(cause), self.resources);
+        let cause = printable(cause);
+        let resources = self.resources;
         anyhow!("{cause}; export the cluster with `kubectl get {resources} -A -o json`")
     }
 }
@@ -74,7 +82,7 @@ impl ExportFiles<'_> {
 fn name(path: &Path) -> String {
     match path.to_str() {
         Some("-") => "standard input".into(),
-        _ => path.display().to_string(),
+        _ => files::display_name(path),
     }
 }
 
@@ -85,12 +93,13 @@ fn load(path: &Path) -> Result<Vec<u8>, String> {
         _ => files::read_file(path, MAX_FILE_BYTES),
     };
     let mib = MAX_FILE_BYTES >> 20;
-    (bytes.map_err(|error| error.to_string())?).ok_or_else(|| {
+    bytes.map_err(|error| error.to_string())?.ok_or_else(|| {
         format!("larger than the limit of {mib} MiB, so read the cluster live, or split the file")
     })
 }
 
-/// Exports may overlap, and a Node counted twice would falsify a quorum.
+/// A hash of each object read so far. Exports may overlap, and a Node that is counted twice would
+/// falsify a quorum.
 #[derive(Default)]
 struct Seen {
     hasher: RandomState,
@@ -103,7 +112,7 @@ fn read_bytes(
     visit: &mut dyn FnMut(Object) -> Result<(), String>,
 ) -> Result<(), String> {
     let file = lastcall_core::decode::decode(bytes)?;
-    let result = syntax::parse(&file, &mut |kind, value| {
+    documents::read(&file, &mut |kind, value| {
         let same = |known: &&str| known.eq_ignore_ascii_case(kind.trim());
         let kind = KINDS.into_iter().find(same).unwrap_or(kind);
         let text = |value: &Value| match value {
@@ -128,10 +137,6 @@ fn read_bytes(
             Some(earlier) if earlier == content => Ok(()),
             Some(_) => Err(format!("{id} is there twice, with different contents")),
         }
-    });
-    result.map_err(|cause| match lastcall_core::decode::paste_damage(&file) {
-        Some(hint) => format!("{cause} ({hint})"),
-        None => cause,
     })
 }
 

@@ -51,6 +51,6 @@ pub struct Condition {
 
 impl Condition {
     pub fn affirms(&self, kind: &str) -> bool {
-        self.r#type == kind && self.status == "True"
+        self.r#type == kind && self.status.eq_ignore_ascii_case("True")
     }
 }

@@ -1,3 +1,5 @@
+//! `lastcall check -f`.
+
 use lastcall::kubernetes::export_file::MAX_FILE_BYTES;
 use lastcall_core::topology::Rule;
 
@@ -55,7 +57,9 @@ fn unknown_alone_exits_with_0_unless_strict() {
 fn a_file_as_people_save_it_gives_the_same_report() {
     let clean = run(&["check", "-f", SHOP], "");
     assert_eq!(clean.code, 1, "{clean:?}");
-    let edited = (read(SHOP).replace('\n', "\r\n").replace("\"\"", ""))
+    let edited = read(SHOP)
+        .replace('\n', "\r\n")
+        .replace("\"\"", "")
         .replace("type: Ready", "type: ready")
         .replace("ready: true", "ready: 'True'")
         .replace('"', "");

@@ -49,7 +49,12 @@ fn each_pod_has_its_phase_time_and_grace_or_a_reason() {
 fn the_notice_the_event_and_a_tag_change_the_plan() {
     let example = read(EXAMPLE);
     let short = plan_of(&example, &["--notice", "9"]);
-    assert!((short["items"].as_array().unwrap().iter()).all(|i| i["latestStartSeconds"] == 0.0));
+    let short_items = short["items"].as_array().unwrap();
+    assert!(
+        short_items
+            .iter()
+            .all(|item| item["latestStartSeconds"] == 0.0)
+    );
     assert_eq!(plan_of(&example, &["--event", "Freeze"])["drains"], false);
     assert_eq!(
         plan_of(&example, &["--tag", "lastcall.margin=5"])["usableSeconds"],
@@ -84,6 +89,40 @@ fn a_mistake_is_named_with_its_fix() {
     run(&["plan", "spot-1", "-f", EXAMPLE], "").refused(&["spot-1", "spot-0"]);
     let no_pods = r#"{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}}"#;
     run(&["plan", "-f", "-"], no_pods).refused(&["Pods", "kubectl get"]);
+}
+
+#[test]
+fn a_yaml_export_that_is_cut_off_at_the_end_of_a_line_is_refused() {
+    // kubectl sorts the keys, so `kind: List` comes after the items.
+    let whole = read(EXAMPLE).replace("kind: List\n", "") + "kind: List\n";
+    assert_eq!(plan_of(&whole, &[]), plan_of(read(EXAMPLE), &[]));
+    let lines: Vec<_> = whole.split_inclusive('\n').collect();
+    for kept in [35, 36, 37, 38, lines.len() - 1] {
+        for command in ["plan", "check"] {
+            run(&[command, "-f", "-", "--strict"], lines[..kept].concat()).refused(&["cut off"]);
+        }
+    }
+    let half_a_pod = format!("{whole}---\nkind: Pod\nmetadata: {{name: last}}\n");
+    run(&["plan", "-f", "-"], half_a_pod).refused(&["Pod last", "cut off"]);
+}
+
+#[test]
+fn a_selector_past_the_limit_is_refused_in_an_export() {
+    let labels: serde_json::Map<_, _> = (0..1001).map(|n| (format!("k{n}"), json!("v"))).collect();
+    let set = json!([{"key": "a", "operator": "In", "values": vec!["v"; 10_001]}]);
+    for (kind, selector) in [
+        ("Service", json!(labels)),
+        ("PodDisruptionBudget", json!({"matchLabels": labels})),
+        ("PodDisruptionBudget", json!({"matchExpressions": set})),
+    ] {
+        let object =
+            json!({"kind": kind, "metadata": {"name": "big"}, "spec": {"selector": selector}});
+        run(&["plan", "-f", EXAMPLE, "-f", "-"], object.to_string()).refused(&[
+            kind,
+            "big",
+            "at most 1000 terms",
+        ]);
+    }
 }
 
 #[test]

@@ -6,10 +6,12 @@ use std::path::PathBuf;
 use anyhow::bail;
 use lastcall_core::pod::{Pdb, Pod, Selection};
 use lastcall_core::protocol::Node;
+use lastcall_core::selector;
 use lastcall_core::text::{printable, segment};
 use lastcall_core::topology::some_of;
+use serde_json::Value;
 
-use crate::kubernetes::export_file::ExportFiles;
+use crate::kubernetes::export_file::{ExportFiles, Object};
 use crate::kubernetes::installed_config::{self, InstalledConfig, WireConfigMap};
 use crate::kubernetes::nodes::WireNode;
 use crate::kubernetes::pods::{self, WirePod};
@@ -19,29 +21,64 @@ use crate::kubernetes::{ApiError, Kube, list};
 
 const RESOURCES: &str = "nodes,pods,pdb,services,endpointslices";
 
+/// The state of a cluster at one moment.
 #[derive(Default)]
 pub struct Snapshot {
-    /// Only those to plan for.
+    /// The Nodes to plan for.
     pub nodes: Vec<Node>,
-    /// By node.
+    /// The pods on each node, by its name.
     pub pods: BTreeMap<String, Vec<Pod>>,
     pub serving: Vec<Selection>,
     pub budgets: Vec<Pdb>,
     pub config: Option<InstalledConfig>,
     pub topology: Option<Objects>,
-    /// What the plan had to do without.
+    /// One line for each thing that the plan could not take into account.
     pub gaps: Vec<String>,
 }
 
-struct Scheduled(String, Pod);
+/// A pod and the name of its node, which is empty while the pod is unscheduled.
+struct Scheduled {
+    node: String,
+    pod: Pod,
+}
 
 impl From<WirePod> for Scheduled {
     fn from(pod: WirePod) -> Self {
-        Self(pod.node_name().to_owned(), pod.into())
+        Self {
+            node: pod.node_name().to_owned(),
+            pod: pod.into(),
+        }
     }
 }
 
+/// Refuses an object that would give a wrong plan without any sign of it.
+fn check_object(object: &Object) -> Result<(), String> {
+    let spec = &object.raw()["spec"];
+    match object.kind {
+        // kubectl writes `spec` after `metadata`, and a pod with no `spec` seems to be on no node.
+        "Pod" if spec.is_null() => Err("it has no `spec`, so the export may be cut off".into()),
+        "Service" => check_selector(&spec["selector"], &Value::Null),
+        "PodDisruptionBudget" => {
+            let selector = &spec["selector"];
+            check_selector(&selector["matchLabels"], &selector["matchExpressions"])
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_selector(labels: &Value, expressions: &Value) -> Result<(), String> {
+    let labels = labels.as_object().map_or(0, |labels| labels.len());
+    let expressions = expressions.as_array().map_or(&[][..], Vec::as_slice);
+    let values = expressions
+        .iter()
+        .filter_map(|term| term["values"].as_array());
+    let values: usize = values.map(Vec::len).sum();
+    selector::check_size(labels + expressions.len(), labels + values)
+        .map_err(|error| error.to_string())
+}
+
 impl Snapshot {
+    /// Reads the cluster, for `node` or for all nodes. What RBAC forbids becomes a gap.
     pub async fn live(kube: &Kube, node: Option<&str>, needs_config: bool) -> anyhow::Result<Self> {
         let mut snapshot = Self {
             nodes: list::<WireNode, _>(kube, "/api/v1/nodes").await?,
@@ -60,7 +97,10 @@ impl Snapshot {
         let path = "/apis/policy/v1/poddisruptionbudgets";
         let budgets = list::<WireBudget, WireBudget>(kube, path).await;
         let budgets = snapshot.unless_forbidden("budgets are not checked", budgets)?;
-        snapshot.budgets = (budgets.into_iter().filter_map(WireBudget::into_budget)).collect();
+        snapshot.budgets = budgets
+            .into_iter()
+            .filter_map(WireBudget::into_budget)
+            .collect();
 
         if needs_config {
             let found = installed_config::find(kube).await;
@@ -73,6 +113,7 @@ impl Snapshot {
         Ok(snapshot)
     }
 
+    /// Reads files that `kubectl get` wrote, for `node` or for all nodes.
     pub fn saved(files: &[PathBuf], node: Option<&str>) -> anyhow::Result<Self> {
         let saved = ExportFiles {
             files,
@@ -80,6 +121,7 @@ impl Snapshot {
         };
         let (mut snapshot, mut topology) = (Self::default(), Objects::default());
         saved.read(|object| {
+            check_object(&object)?;
             match object.kind {
                 "Node" => snapshot.nodes.push(object.parse::<WireNode>()?.into()),
                 "Pod" => snapshot.add_pod(object.parse::<WirePod>()?.into()),
@@ -92,7 +134,9 @@ impl Snapshot {
                     snapshot.serving.extend(service.serving);
                 }
                 "PodDisruptionBudget" => {
-                    (snapshot.budgets).extend(object.parse::<WireBudget>()?.into_budget());
+                    snapshot
+                        .budgets
+                        .extend(object.parse::<WireBudget>()?.into_budget());
                 }
                 _ => {}
             }
@@ -102,7 +146,9 @@ impl Snapshot {
             return Err(saved.lacks("Pods that are on a node"));
         }
         if topology.services.is_empty() {
-            (snapshot.gaps).push("serving pods are not shown: no Services were given".into());
+            snapshot
+                .gaps
+                .push("serving pods are not shown: no Services were given".into());
         }
         if topology.slices.is_empty() && node.is_some() {
             let gap = "risks to Services are not shown: no EndpointSlices were given";
@@ -128,7 +174,7 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    fn add_pod(&mut self, Scheduled(node, mut pod): Scheduled) {
+    fn add_pod(&mut self, Scheduled { node, mut pod }: Scheduled) {
         // A file written by hand has no UIDs, and pods are told apart by them.
         if pod.uid.is_empty() {
             pod.uid = pod.full_name();
@@ -138,6 +184,7 @@ impl Snapshot {
         }
     }
 
+    /// Keeps only the Node `wanted`, if one is named, or suggests the nearest names.
     fn choose(&mut self, wanted: Option<&str>) -> anyhow::Result<()> {
         self.nodes.sort_by(|a, b| a.name.cmp(&b.name));
         let mut names: Vec<_> = self.nodes.iter().map(|node| node.name.as_str()).collect();
@@ -156,6 +203,7 @@ impl Snapshot {
         Ok(())
     }
 
+    /// Turns a 403 into an empty result, and records `gap` as its consequence.
     fn unless_forbidden<T: Default>(
         &mut self,
         gap: &str,

@@ -1,17 +1,24 @@
 //! Reads a value as the type that is asked for, where an editor or a converter changed its type.
+//!
+//! An object's `kind` decides its Rust type and may come last, so each object is parsed into a
+//! `Value` first. serde_json converts a `Value` only strictly, and would refuse files that release
+//! 0.1 read, such as one with `priority: '30'` or the label `zone: 1`.
 
 use serde::de::value::{SeqDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeSeed, Error as _, IntoDeserializer, MapAccess, Visitor};
 use serde_json::{Error, Value};
 
+/// A deserializer over a `Value` that converts between texts, numbers and booleans.
 pub struct Lenient<'a>(pub &'a Value);
 
 impl<'de> Lenient<'de> {
+    /// Reads a whole number that may be written as `30`, `"30"` or `30.0`.
     fn whole<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let text = self.0.as_str().map(str::trim).unwrap_or_default();
         let float = text.parse().ok().or(self.0.as_f64());
         let exact = float.filter(|float| (*float as i64) as f64 == *float);
-        match (self.0.as_i64().or(text.parse().ok())).or(exact.map(|float| float as i64)) {
+        let integer = self.0.as_i64().or(text.parse().ok());
+        match integer.or(exact.map(|float| float as i64)) {
             Some(number) => visitor.visit_i64(number),
             None => de::Deserializer::deserialize_any(self, visitor),
         }
@@ -96,7 +103,10 @@ impl<'de> de::Deserializer<'de> for Lenient<'de> {
         words: &[&str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        let text = (self.0.as_str()).ok_or_else(|| Error::custom("expected a word"))?;
+        let text = self
+            .0
+            .as_str()
+            .ok_or_else(|| Error::custom("expected a word"))?;
         let word = words.iter().find(|word| word.eq_ignore_ascii_case(text));
         visitor.visit_enum(StrDeserializer::new(word.unwrap_or(&text)))
     }
@@ -123,6 +133,7 @@ impl<'de> IntoDeserializer<'de, Error> for Lenient<'de> {
     }
 }
 
+/// The entries of a map. An error in a value is prefixed with its key.
 struct Entries<'a> {
     rest: serde_json::map::Iter<'a>,
     current: (&'a str, &'a Value),
@@ -147,8 +158,7 @@ impl<'de> MapAccess<'de> for Entries<'de> {
         &mut self,
         seed: K,
     ) -> Result<Option<K::Value>, Error> {
-        let Some((key, value)) = (self.rest).find(|(_, v)| !(self.skip_nulls && v.is_null()))
-        else {
+        let Some((key, value)) = self.rest.find(|(_, v)| !(self.skip_nulls && v.is_null())) else {
             return Ok(None);
         };
         self.current = (key, value);
@@ -157,6 +167,7 @@ impl<'de> MapAccess<'de> for Entries<'de> {
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
         let (key, value) = self.current;
-        (seed.deserialize(Lenient(value))).map_err(|error| Error::custom(format!("{key}: {error}")))
+        seed.deserialize(Lenient(value))
+            .map_err(|error| Error::custom(format!("{key}: {error}")))
     }
 }

@@ -1,3 +1,5 @@
+//! The shapes of export that are read, and the causes given for the others.
+
 use serde::Deserialize;
 
 use super::*;
@@ -19,7 +21,8 @@ fn read(text: &str) -> Result<Vec<String>, String> {
             priority,
             ready,
         } = object.parse()?;
-        let (kind, name, labels) = (object.kind, metadata.name, metadata.labels);
+        let kind = object.kind;
+        let Meta { name, labels, .. } = metadata;
         found.push(format!("{kind} {name} {labels:?} {priority} {ready}"));
         Ok(())
     })?;
@@ -30,10 +33,8 @@ fn read(text: &str) -> Result<Vec<String>, String> {
 fn every_shape_of_export_gives_the_same_objects() {
     let a = r#""metadata": {"name": "a", "labels": {"zone": "1", "role": ""}}, "priority": 30, "ready": true"#;
     let b = r#""metadata": {"name": "b"}"#;
-    let (node_a, node_b) = (
-        format!(r#"{{"kind": "Node", {a}}}"#),
-        format!(r#"{{"kind": "Node", {b}}}"#),
-    );
+    let node_a = format!(r#"{{"kind": "Node", {a}}}"#);
+    let node_b = format!(r#"{{"kind": "Node", {b}}}"#);
     let custom = r#"{"apiVersion": "longhorn.io/v1", "kind": "Node", "metadata": {"name": "c"}}"#;
     let edited = "---\nkind: Node\nmetadata:\n  name: a\n  labels:\n    zone: 1\n    role:\npriority: '30'\n\
                   ready: 'True'\n---\n# nothing\n---\nkind: node\nmetadata: {name: 'b ', labels: null}\n";
@@ -46,6 +47,8 @@ fn every_shape_of_export_gives_the_same_objects() {
         format!("{node_a}\n---\n{node_b}"),
         format!("items:\n- &a {node_a}\n- {{<<: *a, {b}, priority: 0, ready: no}}\nkind: List\n"),
         edited.into(),
+        format!("%YAML 1.2\n{edited}"),
+        edited.replace('\n', "\r"),
         format!("\u{feff}{}", edited.replace('\n', "\r\n")),
     ] {
         let expected = [
@@ -70,7 +73,7 @@ fn anything_else_is_refused_with_its_cause() {
         ("", "empty"),
         ("hello", "not a Kubernetes list"),
         (r#"{"name": "lastcall"}"#, "not a Kubernetes list"),
-        ("NAME  STATUS\na  Ready\n", "kubectl's table"),
+        ("NAME  STATUS\na  Ready\n", "not a Kubernetes list"),
         ("{\"items\": [\n{\"kind\"", "cut off at line 2"),
         ("a: [1\nb: 2", "not valid JSON or YAML"),
         ("kind: Config\nclusters: []", "--kubeconfig"),
@@ -79,7 +82,7 @@ fn anything_else_is_refused_with_its_cause() {
             "kind: NodeList\nmetadata: {continue: x}\nitems: []",
             "one page",
         ),
-        ("kind:\u{a0}Node", "non-breaking space on line 1"),
+        ("kind:\u{a0}Node", "not a Kubernetes list"),
         ("kind: Node", "no metadata.name"),
         (&format!("{node}{node}"), "put `---` between"),
         (
@@ -90,20 +93,53 @@ fn anything_else_is_refused_with_its_cause() {
             &format!("{node}priority: high"),
             "Node a: priority: invalid type",
         ),
-        (&format!("{{\"a\": {}", "[".repeat(5000)), "levels deep"),
-        (&"- ".repeat(5000), "levels deep"),
+        (&("[".repeat(5000) + &"]".repeat(5000)), "recursion limit"),
+        (&format!("{node}---\n{node}a: [1\nb: 2"), "at line 7"),
         (
             &format!("k0: &k0 {}\n{bomb}", "x".repeat(1000)),
             "aliases expand",
         ),
         (
-            &format!("{{\"a\": [{}", "0,".repeat(builder::MAX_VALUES)),
+            &format!("{{\"a\": [{}0]}}", "0,".repeat(items::MAX_VALUES)),
             "more than 1000000 values",
         ),
     ] {
         let error = read(text).unwrap_err();
         assert!(error.contains(cause), "{cause}: {error}");
     }
+}
+
+#[test]
+fn deep_yaml_is_refused_within_the_stack_of_a_main_thread() {
+    let thread = std::thread::Builder::new().stack_size(8 << 20);
+    let result = thread.spawn(|| read(&"- ".repeat(5000))).unwrap().join();
+    assert!(result.unwrap().unwrap_err().contains("100 levels deep"));
+}
+
+#[test]
+fn an_export_that_is_cut_off_at_any_byte_of_its_items_says_so() {
+    let yaml = "apiVersion: v1\nitems:\n- apiVersion: v1\n  kind: Node\n  metadata:\n    labels:\n      \
+                zone: \"1\"\n    name: a\n- kind: Node\n  metadata:\n    name: b\n  priority: 30\nkind: List";
+    let json = r#"{"items": [{"kind": "Node", "metadata": {"name": "a"}, "priority": 30, "ready": true}], "kind": "List"}"#;
+    for (whole, first_cut) in [(yaml, "apiVersion: v1\nitems:".len()), (json, 1)] {
+        assert!(read(whole).is_ok());
+        for cut in first_cut..whole.len() {
+            let error = read(&whole[..cut]).unwrap_err();
+            assert!(error.contains("cut off"), "{}: {error}", &whole[..cut]);
+        }
+    }
+}
+
+#[test]
+fn a_list_may_have_more_values_than_can_be_held_at_once() {
+    let filler = "0,".repeat(items::MAX_VALUES / 2);
+    let node =
+        |name| format!(r#"{{"kind": "Node", "metadata": {{"name": "{name}"}}, "x": [{filler}0]}}"#);
+    let list = format!(
+        r#"{{"items": [{}], "kind": "List"}}"#,
+        ["a", "b", "c"].map(node).join(",")
+    );
+    assert_eq!(read(&list).unwrap().len(), 3);
 }
 
 #[test]
