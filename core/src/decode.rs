@@ -1,57 +1,45 @@
-//! Turns the bytes of a file that a person saved into text.
+//! Turns bytes from outside into text.
 
 use std::borrow::Cow;
 
-/// UTF-8 or UTF-16, which is what `>` writes in Windows PowerShell, without the byte order mark.
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+
+/// The text of a file that a person saved, without its byte order mark. The file may be UTF-8, or
+/// UTF-16, which is what `>` writes in Windows PowerShell.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
-    let text = match bytes {
-        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] => {
-            return Err("the file is compressed; unpack it first".into());
-        }
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?.into(),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?.into(),
-        [1..=127, 0, ..] => utf16(bytes, u16::from_le_bytes)?.into(),
-        [0, 1..=127, ..] => utf16(bytes, u16::from_be_bytes)?.into(),
-        _ => match std::str::from_utf8(bytes) {
-            Ok(text) => Cow::from(text.trim_start_matches('\u{feff}')),
-            Err(error) => {
-                let before = &bytes[..error.valid_up_to()];
-                let line = 1 + before.iter().filter(|byte| **byte == b'\n').count();
-                return Err(format!("line {line} is not UTF-8; save the file as UTF-8"));
-            }
-        },
+    // A byte order mark overrides this choice. No decoding library recognises UTF-16 that has no
+    // mark, but released configs may be saved so. YAML's rule is that the first character is ASCII.
+    let unmarked = match bytes {
+        [1..=127, 0, ..] => UTF_16LE,
+        [0, 1..=127, ..] => UTF_16BE,
+        _ => UTF_8,
     };
-    // The YAML parser would take a NUL for the end, and drop the rest unseen.
-    match text.contains('\0') {
-        true => Err("the file holds NUL bytes; save it as UTF-8 text".into()),
-        false => Ok(text),
+    let (text, encoding, is_damaged) = unmarked.decode(bytes);
+    if is_damaged {
+        let encoding = encoding.name();
+        let (before, after) = text
+            .split_once(char::REPLACEMENT_CHARACTER)
+            .unwrap_or_default();
+        let line = 1 + before.matches('\n').count();
+        if after.is_empty() {
+            return Err(format!(
+                "the file is cut off at line {line}, or is not {encoding} there"
+            ));
+        }
+        return Err(format!(
+            "line {line} is not {encoding}; save the file as UTF-8 text, uncompressed"
+        ));
     }
+    // The YAML parser would take a NUL for the end, and drop the rest unseen.
+    if text.contains('\0') {
+        return Err("the file holds NUL bytes; save it as UTF-8 text".into());
+    }
+    Ok(text)
 }
 
-/// The first sign that `text` was pasted from a page or a chat. A parser's own error rarely says so.
-pub fn paste_damage(text: &str) -> Option<String> {
-    text.lines().zip(1..).find_map(|(line, number)| {
-        let start = line.trim_start_matches(' ');
-        let fix = if start.starts_with("```") {
-            "remove the Markdown fence"
-        } else if start.starts_with("// ") || start.starts_with("/*") {
-            "remove the comment"
-        } else if start.starts_with('\t') && !text.starts_with('{') {
-            "indent with spaces"
-        } else if start.starts_with('\u{a0}') || start.contains(":\u{a0}") {
-            "replace the non-breaking space"
-        } else {
-            return None;
-        };
-        Some(format!("{fix} on line {number}"))
-    })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, odd) = bytes.as_chunks();
-    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-    (text.ok().filter(|_| odd.is_empty()))
-        .ok_or_else(|| "the file is damaged UTF-16; save it as UTF-8".into())
+/// UTF-8 text without its byte order mark, for input in which a stray byte must not hide the rest.
+pub fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
+    UTF_8.decode_with_bom_removal(bytes).0
 }
 
 #[cfg(test)]
@@ -73,11 +61,16 @@ mod tests {
     fn other_bytes_are_refused_with_the_cause() {
         for (bytes, cause) in [
             (&b"a: 1\nb: \xe9\n"[..], "line 2 is not UTF-8"),
-            (b"\x1f\x8b\x08", "compressed"),
-            (b"\xff\xfea\0b", "damaged UTF-16"),
+            (b"\x1f\x8b\x08", "uncompressed"),
+            (b"\xff\xfea\0b", "cut off at line 1"),
             (b"a: 1\n\0b: 2", "NUL"),
         ] {
             assert!(decode(bytes).unwrap_err().contains(cause), "{cause}");
         }
+    }
+
+    #[test]
+    fn a_lossy_read_keeps_the_text_around_a_stray_byte() {
+        assert_eq!(decode_lossy(b"\xef\xbb\xbfa\xe9b"), "a\u{fffd}b");
     }
 }

@@ -82,11 +82,17 @@ async fn post(client: &Client, target: &WebhookTarget, body: &str) -> Result<(),
 pub async fn url(target: &WebhookTarget) -> Result<reqwest::Url, String> {
     let text = match target {
         WebhookTarget::Url(url) => url.clone(),
-        WebhookTarget::UrlFile(path) => tokio::fs::read_to_string(path)
-            .await
-            .map_err(|error| format!("cannot read {}: {error}", path.display()))?,
+        WebhookTarget::UrlFile(path) => {
+            let failed = |cause: String| format!("cannot read {}: {cause}", path.display());
+            let bytes = tokio::fs::read(path)
+                .await
+                .map_err(|error| failed(error.to_string()))?;
+            lastcall_core::decode::decode(&bytes)
+                .map_err(failed)?
+                .into_owned()
+        }
     };
-    let url = reqwest::Url::parse(text.trim_start_matches('\u{feff}').trim()).ok();
+    let url = reqwest::Url::parse(text.trim()).ok();
     url.filter(|url| matches!(url.scheme(), "http" | "https"))
         .ok_or_else(|| "its URL must start with https:// or http://".into())
 }

@@ -99,9 +99,9 @@ fn json(body: &[u8]) -> Result<Value, String> {
     if body.len() > MAX_REPLY_BYTES {
         return Err(format!("it is longer than {} KiB", MAX_REPLY_BYTES / 1024));
     }
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     // A stray byte in one description must not hide every event.
-    serde_json::from_str(&String::from_utf8_lossy(body)).map_err(|error| error.to_string())
+    serde_json::from_str(&lastcall_core::decode::decode_lossy(body))
+        .map_err(|error| error.to_string())
 }
 
 fn field<'a>(object: &'a Value, key: &str) -> &'a Value {

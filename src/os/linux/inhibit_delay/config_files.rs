@@ -51,7 +51,7 @@ fn read_all(root: &Path) -> Vec<Assignment> {
     let read = |file: PathBuf| {
         let path = Some(under(root, &file)).filter(|path| path.is_file())?;
         let bytes = crate::files::read_file(&path, MAX_FILE_BYTES).ok()??;
-        let limit = limit_in(&String::from_utf8_lossy(&bytes))?;
+        let limit = limit_in(&lastcall_core::decode::decode_lossy(&bytes))?;
         Some(Assignment { file, limit })
     };
     main.into_iter()
@@ -85,7 +85,7 @@ fn under(root: &Path, file: &Path) -> PathBuf {
 
 /// Finds the last valid assignment in `[Login]`. Invalid lines are skipped, as logind skips them.
 fn limit_in(text: &str) -> Option<Duration> {
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let lines = text.lines().map(str::trim);
     let lines: Vec<_> = lines.filter(|line| !line.starts_with(['#', ';'])).collect();
     let mut section = "";
     let mut limit = None;
