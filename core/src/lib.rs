@@ -12,6 +12,7 @@ mod drain;
 pub mod duration;
 pub mod pod;
 pub mod protocol;
+pub mod reconciler;
 pub mod record;
 pub mod report;
 pub mod selector;

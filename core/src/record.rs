@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use crate::protocol::{Ack, AckResult, ItemRecord, Notice, Outcome, Reason, Source, StoppedBy};
 
+/// Each notice is reported twice: at its start and at its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stage {
@@ -22,6 +23,7 @@ pub enum Cutoff {
     Silence,
 }
 
+/// The report on one notice. docs/record.md describes the fields.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
@@ -43,6 +45,7 @@ pub struct Record {
     pub omitted: usize,
 }
 
+/// The ack that answered the notice.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AckRecord {
@@ -51,6 +54,7 @@ pub struct AckRecord {
     pub latency_ms: Option<u64>,
 }
 
+/// A pod, unit or command, with a few words on how it ended.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Item {
     #[serde(flatten)]
@@ -59,7 +63,7 @@ pub struct Item {
 }
 
 impl Record {
-    /// An ack that answers another notice is left out.
+    /// Builds the record from a Node's annotations. An ack that answers another notice is left out.
     pub fn from_notice(node: &str, notice: &Notice, ack: Option<&Ack>) -> Self {
         let progress = notice.progress.clone().unwrap_or_default();
         let since_start = |time: Timestamp| {

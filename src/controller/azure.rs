@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use lastcall_core::balancer::{Fault, Kind, Scope};
+use lastcall_core::balancer::{ArmError, ArmErrorKind, Scope};
 use lastcall_core::config::LoadBalancer;
-use lastcall_core::controller::machine::{Call, Input, Reply, Ticket};
+use lastcall_core::controller::{Call, Input, Reply, Ticket};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -23,7 +23,7 @@ const CALL_LIMIT: Duration = Duration::from_secs(90);
 /// Dropping it ends its tasks.
 pub struct Azure {
     /// A client that cannot be built refuses every call, so that acks say why.
-    arm: Result<Arc<Arm>, Fault>,
+    arm: Result<Arc<Arm>, ArmError>,
     scopes: watch::Sender<BTreeSet<Scope>>,
     tasks: JoinSet<()>,
 }
@@ -37,7 +37,7 @@ impl Azure {
         problems: Gauge,
     ) -> Self {
         let arm = Arm::new(settings.endpoint.as_deref(), imds_url, requests);
-        let arm = (arm.map(Arc::new)).map_err(|why| Fault::new(Kind::Refused, why));
+        let arm = (arm.map(Arc::new)).map_err(|why| ArmError::new(ArmErrorKind::Refused, why));
         let (scopes, to_check) = watch::channel(BTreeSet::new());
         let mut tasks = JoinSet::new();
         match &arm {
@@ -61,7 +61,7 @@ impl Azure {
     }
 }
 
-async fn perform(arm: Result<Arc<Arm>, Fault>, call: Call) -> Reply {
+async fn perform(arm: Result<Arc<Arm>, ArmError>, call: Call) -> Reply {
     match call {
         Call::List(group) => Reply::Listed(bounded(async { arm?.balancers(&group).await }).await),
         Call::Read {
@@ -76,8 +76,8 @@ async fn perform(arm: Result<Arc<Arm>, Fault>, call: Call) -> Reply {
     }
 }
 
-async fn bounded<T>(call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-    let late = |_| Fault::new(Kind::Unavailable, "Azure took too long to answer");
+async fn bounded<T>(call: impl Future<Output = Result<T, ArmError>>) -> Result<T, ArmError> {
+    let late = |_| ArmError::new(ArmErrorKind::Unavailable, "Azure took too long to answer");
     timeout(CALL_LIMIT, call).await.map_err(late)?
 }
 
@@ -102,7 +102,7 @@ async fn upkeep(arm: Arc<Arm>, mut scopes: watch::Receiver<BTreeSet<Scope>>, gau
                 Ok(_) => tracing::debug!(?scope, "the Azure identity has the rights it needs"),
                 Err(fault) => {
                     tracing::warn!("cannot check the Azure identity's rights: {fault}");
-                    if !matches!(fault.kind, Kind::Refused | Kind::Gone) {
+                    if !matches!(fault.kind, ArmErrorKind::Refused | ArmErrorKind::NotFound) {
                         continue;
                     }
                 }

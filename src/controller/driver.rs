@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use lastcall_core::controller::machine::{Action, Input, Machine, Now};
+use lastcall_core::controller::{Action, ControllerState, Input, Now};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
@@ -14,13 +14,13 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 pub struct Driver(Arc<Shared>);
 
 struct Shared {
-    machine: Mutex<Machine>,
+    machine: Mutex<ControllerState>,
     fed: Notify,
     start: Instant,
 }
 
 impl Driver {
-    pub fn new(machine: Machine) -> Self {
+    pub fn new(machine: ControllerState) -> Self {
         Self(Arc::new(Shared {
             machine: Mutex::new(machine),
             fed: Notify::new(),
@@ -35,7 +35,7 @@ impl Driver {
         }
     }
 
-    pub fn machine(&self) -> MutexGuard<'_, Machine> {
+    pub fn machine(&self) -> MutexGuard<'_, ControllerState> {
         (self.0.machine.lock()).unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use lastcall_core::controller::machine::{Input, Patch, Patched, Preemption};
+use lastcall_core::controller::{Input, Patch, Patched, Preemption};
 use lastcall_core::protocol::{ACK, DRAINING, Node};
 use lastcall_core::text::segment;
 use serde::Deserialize;

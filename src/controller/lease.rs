@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::Method;
 use lastcall_core::controller::election::{DURATION, Election, Lease, Step, TERM};
-use lastcall_core::controller::machine::{Input, Ledger};
+use lastcall_core::controller::{Input, Ledger};
 use lastcall_core::text::segment;
 use serde_json::{Value, json};
 use tokio::time::sleep;

@@ -1,6 +1,6 @@
 //! The controller's metrics. No label takes a value from outside.
 
-use lastcall_core::controller::machine::{Note, Status};
+use lastcall_core::controller::{Observation, Status};
 use lastcall_core::protocol::AckResult;
 use lastcall_core::record::Record;
 use prometheus_client::metrics::counter::Counter;
@@ -121,9 +121,9 @@ impl Metrics {
         (self.azure_problems).set(status.refusals as i64 + self.identity_problems.get());
     }
 
-    pub fn note(&self, note: &Note) {
+    pub fn note(&self, note: &Observation) {
         match note {
-            Note::Acked {
+            Observation::Acked {
                 result, latency, ..
             } => {
                 let labels = [("result", result.as_str())];
@@ -132,7 +132,7 @@ impl Metrics {
                     (self.ack_seconds.get_or_create(&labels)).observe(latency.as_secs_f64());
                 }
             }
-            Note::Vanished { marked } => {
+            Observation::NodeDeleted { marked } => {
                 let notice = if *marked { "true" } else { "false" };
                 self.vanished.get_or_create(&[("notice", notice)]).inc();
             }

@@ -1,13 +1,13 @@
 //! The machine's notes as log lines and as Events on the Node.
 
-use lastcall_core::controller::machine::Note;
+use lastcall_core::controller::Observation;
 use lastcall_core::protocol::AckResult;
 
 use crate::kubernetes::events::{Event, Subject};
 
-pub fn log(note: &Note) {
+pub fn log(note: &Observation) {
     match note {
-        Note::Acked {
+        Observation::Acked {
             node,
             result,
             message,
@@ -16,22 +16,26 @@ pub fn log(note: &Note) {
             let ms = latency.map(|latency| latency.as_millis() as u64);
             tracing::info!(node = node.name, %result, latency_ms = ms, "acked: {message}");
         }
-        Note::Restored { node, pool } => tracing::info!(node = node.name, "back in pool {pool}"),
-        Note::Edited { node, marked: true } => {
+        Observation::Restored { node, pool } => {
+            tracing::info!(node = node.name, "back in pool {pool}")
+        }
+        Observation::Edited { node, marked: true } => {
             tracing::info!(node = node.name, "marked, for a PreemptScheduled Event");
         }
-        Note::Edited { node, .. } => tracing::info!(node = node.name, "cleared an expired notice"),
-        Note::Problem(message) => tracing::warn!("{message}"),
+        Observation::Edited { node, .. } => {
+            tracing::info!(node = node.name, "cleared an expired notice")
+        }
+        Observation::Problem(message) => tracing::warn!("{message}"),
         // The first is logged once for all nodes, as a problem, and the second as the record's end.
-        Note::Setback { .. } | Note::Vanished { .. } => {}
+        Observation::Retrying { .. } | Observation::NodeDeleted { .. } => {}
     }
 }
 
 /// In mode `none` every ack is `skipped`, which is not worth an Event.
-pub fn event(note: Note, uses_azure: bool) -> Option<Event> {
+pub fn event(note: Observation, uses_azure: bool) -> Option<Event> {
     const FAILED: &str = "LoadBalancerAdminStateUpdateFailed";
     let (node, reason, message) = match note {
-        Note::Acked {
+        Observation::Acked {
             node,
             result,
             message,
@@ -41,13 +45,13 @@ pub fn event(note: Note, uses_azure: bool) -> Option<Event> {
             AckResult::Skipped => (node, "LoadBalancerAdminStateSkipped", message),
             AckResult::Failed => (node, FAILED, message),
         },
-        Note::Restored { node, pool } => (
+        Observation::Restored { node, pool } => (
             node,
             "LoadBalancerAdminStateNone",
             format!("Back in {pool}"),
         ),
-        Note::Setback { node, message } => (node, FAILED, format!("{message}; retrying")),
-        Note::Edited {
+        Observation::Retrying { node, message } => (node, FAILED, format!("{message}; retrying")),
+        Observation::Edited {
             node,
             marked: false,
         } => (

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::anyhow;
 use futures_util::future::join_all;
 use lastcall_core::balancer::{
-    AdminState, BalancerId, Entry, Fault, Group, Kind, Owner, Pool, Provisioning, vm_id,
+    AdminState, ArmError, ArmErrorKind, BalancerId, Entry, Group, Owner, Pool, Provisioning, vm_id,
 };
 use lastcall_core::config::{LoadBalancer, LoadBalancerMode};
-use lastcall_core::controller::machine::{allows, home_group};
+use lastcall_core::controller::{allows, home_group};
 use lastcall_core::protocol::Node;
 use tokio::time::{sleep, timeout};
 
@@ -78,7 +78,7 @@ impl Job<'_> {
         join_all(released).await.into_iter().sum()
     }
 
-    async fn balancer(&self, id: &BalancerId) -> Result<usize, Fault> {
+    async fn balancer(&self, id: &BalancerId) -> Result<usize, ArmError> {
         let (mut found, mut failures) = (None, 0);
         let mut written = HashSet::new();
         loop {
@@ -107,7 +107,8 @@ impl Job<'_> {
                 continue;
             }
             if !written.insert(pool.name.clone()) {
-                let fault = Fault::new(Kind::Busy, format!("pool {} stays Down", pool.name));
+                let fault =
+                    ArmError::new(ArmErrorKind::Busy, format!("pool {} stays Down", pool.name));
                 back_off(&mut failures, fault).await?;
             }
             if let Err(fault) = self.arm.write(id, pool, &self.changes(pool)).await {
@@ -127,13 +128,13 @@ impl Job<'_> {
 }
 
 /// Waits before the next try, or gives the fault back if there should be none.
-async fn back_off(failures: &mut u32, fault: Fault) -> Result<(), Fault> {
+async fn back_off(failures: &mut u32, fault: ArmError) -> Result<(), ArmError> {
     *failures += 1;
     let wait = match fault.kind {
         _ if *failures >= MAX_FAILURES => return Err(fault),
-        Kind::Refused | Kind::Gone => return Err(fault),
-        Kind::Throttled(wait) => wait,
-        Kind::Busy | Kind::Unavailable => RETRY,
+        ArmErrorKind::Refused | ArmErrorKind::NotFound => return Err(fault),
+        ArmErrorKind::Throttled(wait) => wait,
+        ArmErrorKind::Busy | ArmErrorKind::Unavailable => RETRY,
     };
     sleep(wait).await;
     Ok(())

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use lastcall_core::config::{Config, Settings};
-use lastcall_core::controller::machine::{Action, Input, Machine, Patch, Patched, Role, Ticket};
+use lastcall_core::controller::{Action, ControllerState, Input, Patch, Patched, Role, Ticket};
 use lastcall_core::record::Stage;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
@@ -50,7 +50,7 @@ pub struct Options {
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let mut signals = Listener::new().context("cannot listen for signals")?;
     let (kube, settings) = (options.kube, options.config.base());
-    let machine = Machine::new(
+    let machine = ControllerState::new(
         Role::Cluster,
         settings.load_balancer.clone(),
         fastrand::u64(..),
@@ -143,7 +143,7 @@ impl Performer {
                     self.metrics.ended(&record);
                 }
             }
-            (Action::Note(note), azure) => {
+            (Action::Observe(note), azure) => {
                 notes::log(&note);
                 self.metrics.note(&note);
                 if let Some(event) = notes::event(note, azure.is_some()) {

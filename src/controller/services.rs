@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
 
-use lastcall_core::controller::machine::Input;
+use lastcall_core::controller::Input;
 use serde::Deserialize;
 
 use super::driver::Driver;

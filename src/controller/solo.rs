@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lastcall_core::config::LoadBalancer;
-use lastcall_core::controller::machine::{Action, Input, Machine, Patch, Patched, Role};
+use lastcall_core::controller::{Action, ControllerState, Input, Patch, Patched, Role};
 use lastcall_core::protocol::{Ack, Node};
 use tokio::sync::watch::Receiver;
 
@@ -21,7 +21,7 @@ pub async fn run(
     mut node: Receiver<Node>,
     set_ack: impl Fn(Option<Ack>),
 ) {
-    let driver = Driver::new(Machine::new(Role::Solo, settings.clone(), 0));
+    let driver = Driver::new(ControllerState::new(Role::Standalone, settings.clone(), 0));
     let start = || Azure::start(&settings, &imds_url, Default::default(), Default::default());
     let uses_azure = driver.machine().uses_azure();
     let mut azure = uses_azure.then(start);
@@ -67,7 +67,7 @@ pub async fn run(
                         result,
                     });
                 }
-                (Action::Note(note), _) => notes::log(&note),
+                (Action::Observe(note), _) => notes::log(&note),
                 _ => {}
             }
         }

@@ -3,13 +3,13 @@
 //! Each says whether the bytes were accepted. What is accepted is also acted on, since a value that
 //! parses can still overflow a sum.
 
-use lastcall::cloud::azure::arm::{fault, reply};
+use lastcall::cloud::azure::arm::{error_reply, reply};
 use lastcall::cloud::azure::imds;
 use lastcall_core::action::Action;
 use lastcall_core::agent::{AgentOptions, AgentState, Input};
 use lastcall_core::balancer::{AdminState, Pool};
 use lastcall_core::config::{Config, Settings};
-use lastcall_core::controller::machine as controller;
+use lastcall_core::controller;
 use lastcall_core::pod::{Answer, Pod, Verb};
 use lastcall_core::protocol::{self, Ack, Node, Notice, Stored};
 use lastcall_core::selector::Labels;
@@ -88,7 +88,7 @@ fn find_on_node(notice: Stored<Notice>, ack: Stored<Ack>) {
 
     let settings = Settings::default();
     let role = controller::Role::Cluster;
-    let mut machine = controller::Machine::new(role, settings.load_balancer.clone(), 0);
+    let mut machine = controller::ControllerState::new(role, settings.load_balancer.clone(), 0);
     let (mono, wall) = (std::time::Duration::ZERO, NOW.wall);
     let now = controller::Now { mono, wall };
     machine.handle(now, controller::Input::LeadUntil(std::time::Duration::MAX));
@@ -119,7 +119,10 @@ pub fn arm(bytes: &[u8]) -> bool {
         reply::nics(bytes),
         reply::nic(bytes),
     );
-    let _ = (reply::grants(bytes), fault::from_reply(429, None, bytes));
+    let _ = (
+        reply::grants(bytes),
+        error_reply::from_reply(429, None, bytes),
+    );
     for pool in reply::pools(bytes).map_or(Vec::new(), |page| page.value) {
         // A PUT replaces the pool, so it must lose no entry and change no other.
         let body = pool.body_with(&[(0, AdminState::Down)]);

@@ -43,7 +43,8 @@ impl Group {
     }
 
     pub fn path(&self) -> String {
-        let (subscription, name) = (segment(&self.subscription), segment(&self.name));
+        let subscription = segment(&self.subscription);
+        let name = segment(&self.name);
         format!("/subscriptions/{subscription}/resourceGroups/{name}")
     }
 
@@ -59,14 +60,15 @@ impl fmt::Display for Group {
     }
 }
 
-/// Where rights are needed.
+/// A resource on which the Azure identity needs rights.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
     Group(Group),
-    /// By lower-case id.
+    /// A virtual network, by its lower-case id.
     VirtualNetwork(String),
 }
 
+/// Names a load balancer.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BalancerId {
     pub group: Group,
@@ -75,7 +77,8 @@ pub struct BalancerId {
 
 impl BalancerId {
     pub fn pools_path(&self) -> String {
-        let (balancers, name) = (self.group.network("loadBalancers"), segment(&self.name));
+        let balancers = self.group.network("loadBalancers");
+        let name = segment(&self.name);
         format!("{balancers}/{name}/backendAddressPools")
     }
 }
@@ -101,10 +104,11 @@ impl Owner {
         let id = id.to_lowercase();
         let (nic, _) = id.rsplit_once("/ipconfigurations/")?;
         let (parent, _) = nic.rsplit_once("/networkinterfaces/")?;
-        Some(match parent.ends_with("/providers/microsoft.network") {
-            true => Self::Nic(nic.into()),
-            false => Self::Vm(parent.into()),
-        })
+        if parent.ends_with("/providers/microsoft.network") {
+            Some(Self::Nic(nic.into()))
+        } else {
+            Some(Self::Vm(parent.into()))
+        }
     }
 }
 

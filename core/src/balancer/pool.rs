@@ -1,19 +1,22 @@
-//! A backend pool. It keeps all of its JSON, since a PUT drops whatever is left out.
+//! A backend pool as Azure gives it. All of its JSON is kept, since a PUT drops whatever is left out.
 
 use std::net::IpAddr;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Fault, Owner};
+use super::arm_error::ArmError;
+use super::ids::Owner;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// The admin states that lastcall writes to an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
 pub enum AdminState {
     /// The health probe decides. This, never `Up`, undoes `Down`.
     None,
     Down,
 }
 
+/// A pool's `provisioningState`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Provisioning {
     /// The only state in which the entries are known to be in force.
@@ -23,6 +26,7 @@ pub enum Provisioning {
     Failed,
 }
 
+/// A backend pool of a load balancer.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "WirePool")]
 pub struct Pool {
@@ -31,10 +35,10 @@ pub struct Pool {
     pub provisioning: Provisioning,
     pub has_rules: bool,
     pub entries: Vec<Entry>,
-    /// The lower-case id, for an IP-based pool.
+    /// The lower-case id of an IP-based pool's virtual network.
     pub virtual_network: Option<String>,
     /// Why some entries' NICs could not be traced to their VMs.
-    pub untraced: Option<Fault>,
+    pub untraced: Option<ArmError>,
     pub rest: Rest,
 }
 
@@ -46,6 +50,7 @@ pub struct Rest {
     ip_configurations: Option<Vec<Text>>,
 }
 
+/// One backend of a pool, named by its IP address or by its NIC.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Value")]
 pub struct Entry {
@@ -95,10 +100,7 @@ impl Text {
         let Some(properties) = entry.get_mut("properties").and_then(Value::as_object_mut) else {
             return self.clone();
         };
-        let state = match state {
-            AdminState::None => "None",
-            AdminState::Down => "Down",
-        };
+        let state: &str = state.into();
         properties.insert("adminState".into(), state.into());
         entry.into()
     }
@@ -117,7 +119,9 @@ impl From<Value> for Entry {
         let state = properties["adminState"].as_str().unwrap_or_default();
         Self {
             name: entry["name"].as_str().unwrap_or_default().into(),
-            ip: (properties["ipAddress"].as_str()).and_then(|ip| ip.parse().ok()),
+            ip: properties["ipAddress"]
+                .as_str()
+                .and_then(|ip| ip.parse().ok()),
             owner: configuration.and_then(Owner::of_ip_configuration),
             down: state.eq_ignore_ascii_case("down"),
             json: entry.to_string().into(),
@@ -152,7 +156,7 @@ impl From<WirePool> for Pool {
             .map(str::to_lowercase);
         let network_id = |network: &Value| network["id"].as_str().map(str::to_lowercase);
         let entries = properties.entries.unwrap_or_default();
-        // The Azure CLI names it on each entry instead.
+        // The Azure CLI names the network on each entry instead.
         let on_an_entry = || {
             let entry = entries.iter().find(|entry| entry.ip.is_some())?;
             let entry: Value = serde_json::from_str(&entry.json).ok()?;
@@ -166,7 +170,9 @@ impl From<WirePool> for Pool {
                 Some("failed" | "canceled") => Provisioning::Failed,
                 Some(_) => Provisioning::Updating,
             },
-            has_rules: (property("loadBalancingRules").as_array()).is_some_and(|r| !r.is_empty()),
+            has_rules: property("loadBalancingRules")
+                .as_array()
+                .is_some_and(|r| !r.is_empty()),
             virtual_network: network_id(property("virtualNetwork")).or_else(on_an_entry),
             entries,
             untraced: None,

@@ -1,7 +1,9 @@
-//! Who should hold the Lease. No I/O, and no two machines' clocks are compared.
+//! Leader election: which replica should hold the Lease. No two machines' clocks are compared.
 
 use std::time::Duration;
 
+/// The name of the Lease, in the controller's namespace.
+pub const LEASE_NAME: &str = "lastcall-controller";
 /// A Lease that has not changed for this long is free.
 pub const DURATION: Duration = Duration::from_secs(5);
 /// The holder acts for this long from sending a renewal, so it stops before anyone else starts.
@@ -10,18 +12,20 @@ const RENEW: Duration = Duration::from_secs(1);
 /// A replica on a marked node leaves a free Lease to the others for this long.
 const DEFERENCE: Duration = Duration::from_secs(1);
 
+/// The fields of the Lease that the election reads.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lease {
-    /// Empty when it is free.
+    /// The holder's identity, which is empty while the Lease is free.
     pub holder: String,
-    /// Only ever compared with its earlier value.
+    /// The time of the last renewal. This is only ever compared with its earlier value.
     pub renewed: String,
-    /// The holder's node is marked. It goes on leading until a successor offers, since a leader on
+    /// The holder's node is marked. The holder leads until a successor offers, since a leader on
     /// a doomed node is better than none.
     pub leaving: bool,
     pub successor: String,
 }
 
+/// What a replica should do with the Lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Wait,
@@ -32,10 +36,17 @@ pub enum Step {
     Release,
 }
 
+/// One replica's part in the election.
 pub struct Election {
     me: String,
-    /// The holder and renewal last seen, and since when.
-    seen: Option<(String, String, Duration)>,
+    seen: Option<Seen>,
+}
+
+/// The last renewal that this replica saw, and when it first saw it.
+struct Seen {
+    holder: String,
+    renewed: String,
+    since: Duration,
 }
 
 impl Election {
@@ -43,25 +54,27 @@ impl Election {
         Self { me, seen: None }
     }
 
-    /// `marked` is about this replica's own node.
+    /// Decides what to do with a Lease that has just been read. `marked` is about this replica's node.
     pub fn step(&mut self, now: Duration, lease: &Lease, marked: bool) -> Step {
         let since = match &self.seen {
-            Some((holder, renewed, since))
-                if (holder, renewed) == (&lease.holder, &lease.renewed) =>
-            {
-                *since
+            Some(seen) if seen.holder == lease.holder && seen.renewed == lease.renewed => {
+                seen.since
             }
             _ => now,
         };
-        self.seen = Some((lease.holder.clone(), lease.renewed.clone(), since));
+        self.seen = Some(Seen {
+            holder: lease.holder.clone(),
+            renewed: lease.renewed.clone(),
+            since,
+        });
         let unchanged_for = now.saturating_sub(since);
         if lease.holder == self.me {
-            return match marked && !lease.successor.is_empty() {
-                true => Step::Release,
-                // The first look at our own renewal already comes some time after it.
-                false if lease.leaving != marked || unchanged_for >= RENEW / 2 => Step::Hold,
-                false => Step::Wait,
-            };
+            if marked && !lease.successor.is_empty() {
+                return Step::Release;
+            }
+            // The first look at our own renewal already comes some time after it.
+            let is_due = lease.leaving != marked || unchanged_for >= RENEW / 2;
+            return if is_due { Step::Hold } else { Step::Wait };
         }
         let held_for = if lease.holder.is_empty() {
             Duration::ZERO

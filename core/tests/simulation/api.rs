@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lastcall_core::agent::Input;
-use lastcall_core::controller::machine::Input as ToController;
+use lastcall_core::controller::Input as ToController;
 use lastcall_core::pod::{Answer, Pod, PodState, PodTermination, Role};
 use lastcall_core::protocol::{AckResult, Edit, Ending, MANUAL_ID, Node, Notice, Stored};
 

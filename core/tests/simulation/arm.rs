@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use lastcall_core::balancer::{AdminState, Entry, Fault, Kind, Pool, Provisioning};
-use lastcall_core::controller::machine::{Call, Input, Reply, Ticket};
+use lastcall_core::balancer::{AdminState, ArmError, ArmErrorKind, Entry, Pool, Provisioning};
+use lastcall_core::controller::{Call, Input, Reply, Ticket};
 
 use crate::api::address;
 use crate::world::{Link, World, trace};
@@ -13,7 +13,7 @@ use crate::world::{Link, World, trace};
 pub struct Balancer {
     pub pools: Vec<Backends>,
     etag: u64,
-    pub fault: Option<(Kind, u64)>,
+    pub fault: Option<(ArmErrorKind, u64)>,
 }
 
 pub struct Backends {
@@ -76,8 +76,8 @@ impl World {
     pub fn call_arm(&mut self, replica: usize, epoch: u64, ticket: Ticket, call: Call) {
         let tell =
             move |w: &mut Self, reply| w.tell_replica(replica, epoch, Input::Azure(ticket, reply));
-        fn or_lost<T>(reply: Option<Result<T, Fault>>) -> Result<T, Fault> {
-            reply.unwrap_or_else(|| Err(Fault::new(Kind::Unavailable, "timed out")))
+        fn or_lost<T>(reply: Option<Result<T, ArmError>>) -> Result<T, ArmError> {
+            reply.unwrap_or_else(|| Err(ArmError::new(ArmErrorKind::Unavailable, "timed out")))
         }
         match call {
             Call::List(_) => {
@@ -108,7 +108,10 @@ impl World {
                     let balancer = &world.balancers[place.0];
                     let busy = (balancer.pools.iter()).any(|p| p.state == Provisioning::Updating);
                     if busy || balancer.etag.to_string() != pool.etag {
-                        return Err(Fault::new(Kind::Busy, "another operation, or a stale ETag"));
+                        return Err(ArmError::new(
+                            ArmErrorKind::Busy,
+                            "another operation, or a stale ETag",
+                        ));
                     }
                     world.count("pool written");
                     Ok(world.put(place, &wanted))
@@ -127,19 +130,19 @@ impl World {
         }
     }
 
-    fn admit(&self, balancer: usize) -> Result<(), Fault> {
+    fn admit(&self, balancer: usize) -> Result<(), ArmError> {
         match self.balancers[balancer].fault {
-            Some((Kind::Throttled(_), until)) if self.now < until => {
+            Some((ArmErrorKind::Throttled(_), until)) if self.now < until => {
                 let wait = Duration::from_millis(until - self.now);
-                Err(Fault::new(Kind::Throttled(wait), "throttled"))
+                Err(ArmError::new(ArmErrorKind::Throttled(wait), "throttled"))
             }
-            Some((kind, until)) if self.now < until => Err(Fault::new(kind, "an outage")),
+            Some((kind, until)) if self.now < until => Err(ArmError::new(kind, "an outage")),
             _ => Ok(()),
         }
     }
 
     /// Starts an operation, and gives its end and its result. A later one supersedes it.
-    fn put(&mut self, (index, pool): (usize, usize), down: &[bool]) -> (u64, Result<(), Fault>) {
+    fn put(&mut self, (index, pool): (usize, usize), down: &[bool]) -> (u64, Result<(), ArmError>) {
         trace!(self, "arm accepts {down:?} for {index}/{pool}");
         let (fails, end) = (self.unlucky(), self.now + self.rng.u64(50..2500));
         let balancer = &mut self.balancers[index];
@@ -173,7 +176,8 @@ impl World {
             trace!(world, "arm ends the operation on {index}, failed: {fails}");
             world.check_pools();
         });
-        let failure = fails.then(|| Fault::new(Kind::Unavailable, "the operation failed"));
+        let failure =
+            fails.then(|| ArmError::new(ArmErrorKind::Unavailable, "the operation failed"));
         (end, failure.map_or(Ok(()), Err))
     }
 

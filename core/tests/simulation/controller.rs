@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use lastcall_core::controller::election::{Election, Lease, Step, TERM};
-use lastcall_core::controller::machine::{Action, Input, Machine, Now, Patch, Patched, Role};
+use lastcall_core::controller::{Action, ControllerState, Input, Now, Patch, Patched, Role};
 
 use crate::api::node_name;
 use crate::world::{Link, World, ms, trace, wall};
@@ -21,7 +21,7 @@ pub struct Replica {
 }
 
 pub struct Process {
-    pub machine: Machine,
+    pub machine: ControllerState,
     pub epoch: u64,
     /// By name, each readiness that it has been told a Node had.
     pub readiness: BTreeMap<String, BTreeSet<bool>>,
@@ -48,7 +48,11 @@ impl World {
         let name = format!("replica-{replica}-{}", self.rng.u8(..2));
         trace!(self, "{name} starts");
         self.replicas[replica].process = Some(Process {
-            machine: Machine::new(Role::Cluster, self.settings.load_balancer.clone(), epoch),
+            machine: ControllerState::new(
+                Role::Cluster,
+                self.settings.load_balancer.clone(),
+                epoch,
+            ),
             epoch,
             readiness: BTreeMap::new(),
             election: Election::new(name.clone()),

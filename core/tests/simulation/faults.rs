@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use lastcall_core::agent::Input;
-use lastcall_core::balancer::Kind;
-use lastcall_core::controller::machine::{Input as ToController, Preemption};
+use lastcall_core::balancer::ArmErrorKind;
+use lastcall_core::controller::{Input as ToController, Preemption};
 use lastcall_core::protocol::{self, DRAINING, Marks, Notice, Reason, Source, Taint};
 
 use crate::api::{Foreign, node_name};
@@ -47,9 +47,9 @@ const FAULTS: &[Fault] = &[
     }),
     ("an outage of ARM", 2, |world, vm| {
         let kinds = [
-            Kind::Refused,
-            Kind::Unavailable,
-            Kind::Throttled(Duration::ZERO),
+            ArmErrorKind::Refused,
+            ArmErrorKind::Unavailable,
+            ArmErrorKind::Throttled(Duration::ZERO),
         ];
         let index = vm % world.balancers.len();
         world.balancers[index].fault = Some((world.pick(&kinds), world.soon()));

@@ -3,7 +3,7 @@
 //! `RECORD=DIR cargo test --test simulation` writes one file for each seed. Compare two with `diff -r`.
 
 use lastcall_core::action::Action;
-use lastcall_core::controller::machine::{self as controller, Call, Patch};
+use lastcall_core::controller::{self, Call, Patch};
 
 use crate::world::World;
 

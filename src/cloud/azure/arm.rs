@@ -11,5 +11,5 @@ pub mod reply;
 pub use client::{Arm, Requests};
 pub use cloud::Cloud;
 use lastcall_core::balancer::{
-    AdminState, BalancerId, Fault, Group, Kind, Owner, Pool, Scope, ids,
+    AdminState, ArmError, ArmErrorKind, BalancerId, Group, Owner, Pool, Scope, ids,
 };

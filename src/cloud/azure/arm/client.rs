@@ -13,7 +13,9 @@ use tokio::time::{Instant, sleep};
 
 use super::identity::Tokens;
 use super::reply::{self, Operation, Page};
-use super::{AdminState, BalancerId, Cloud, Fault, Group, Kind, Pool, nics, permissions};
+use super::{
+    AdminState, ArmError, ArmErrorKind, BalancerId, Cloud, Group, Pool, nics, permissions,
+};
 use crate::files::variable;
 
 pub(super) const NETWORK_VERSION: &str = "2024-03-01";
@@ -70,12 +72,12 @@ impl Arm {
     }
 
     /// Call it now and then, and no request has to wait for a token.
-    pub async fn renew_token(&self) -> Result<(), Fault> {
+    pub async fn renew_token(&self) -> Result<(), ArmError> {
         self.tokens.renew().await
     }
 
     /// The names of the group's load balancers that have an admin state.
-    pub async fn balancers(&self, group: &Group) -> Result<Vec<String>, Fault> {
+    pub async fn balancers(&self, group: &Group) -> Result<Vec<String>, ArmError> {
         let url = self.url(&group.network("loadBalancers"), NETWORK_VERSION);
         let all = self.list("list", url, reply::balancers).await;
         let all = all.map_err(|fault| super::fault::advise(fault, permissions::LIST))?;
@@ -84,7 +86,11 @@ impl Arm {
     }
 
     /// The pools that have load-balancing rules. A `leisurely` read also checks known NICs again.
-    pub async fn pools(&self, balancer: &BalancerId, leisurely: bool) -> Result<Vec<Pool>, Fault> {
+    pub async fn pools(
+        &self,
+        balancer: &BalancerId,
+        leisurely: bool,
+    ) -> Result<Vec<Pool>, ArmError> {
         let url = self.url(&balancer.pools_path(), NETWORK_VERSION);
         let pools = self.list("read", url, reply::pools).await;
         let mut pools = pools.map_err(|fault| super::fault::advise(fault, permissions::READ))?;
@@ -100,10 +106,10 @@ impl Arm {
         balancer: &BalancerId,
         pool: &Pool,
         changes: &[(usize, AdminState)],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ArmError> {
         if pool.etag.is_empty() {
             let why = "the pool has no ETag, so a write could undo someone else's";
-            return Err(Fault::new(Kind::Refused, why));
+            return Err(ArmError::new(ArmErrorKind::Refused, why));
         }
         let path = format!("{}/{}", balancer.pools_path(), segment(&pool.name));
         let url = self.url(&path, NETWORK_VERSION);
@@ -126,7 +132,7 @@ impl Arm {
         }
     }
 
-    async fn follow(&self, url: Url, has_status: bool) -> Result<(), Fault> {
+    async fn follow(&self, url: Url, has_status: bool) -> Result<(), ArmError> {
         let start = Instant::now();
         while start.elapsed() < FOLLOW_LIMIT {
             sleep((start.elapsed() / 10).clamp(POLL.0, POLL.1)).await;
@@ -141,7 +147,9 @@ impl Arm {
                 Ok(Operation::Failed(fault)) => {
                     return Err(super::fault::advise(fault, permissions::WRITE));
                 }
-                Err(fault) if matches!(fault.kind, Kind::Throttled(_)) => return Err(fault),
+                Err(fault) if matches!(fault.kind, ArmErrorKind::Throttled(_)) => {
+                    return Err(fault);
+                }
                 // Where the operation cannot be read, the pool's own state tells how it went.
                 Ok(Operation::Succeeded) | Err(_) => break,
             }
@@ -160,8 +168,8 @@ impl Arm {
         &self,
         call: &'static str,
         mut url: Url,
-        parse: fn(&[u8]) -> Result<Page<T>, Fault>,
-    ) -> Result<Vec<T>, Fault> {
+        parse: fn(&[u8]) -> Result<Page<T>, ArmError>,
+    ) -> Result<Vec<T>, ArmError> {
         let (mut all, mut bytes) = (Vec::new(), 0);
         for _ in 0..MAX_PAGES {
             let body = self.get(call, url).await?.body;
@@ -176,13 +184,16 @@ impl Arm {
             }
             url = self.cloud.own_url(&next).ok_or_else(|| {
                 let why = "the next page is on another host; check loadBalancer.endpoint";
-                Fault::new(Kind::Refused, why)
+                ArmError::new(ArmErrorKind::Refused, why)
             })?;
         }
-        Err(Fault::new(Kind::Refused, "the list does not end"))
+        Err(ArmError::new(
+            ArmErrorKind::Refused,
+            "the list does not end",
+        ))
     }
 
-    pub(super) async fn get(&self, call: &'static str, url: Url) -> Result<Answer, Fault> {
+    pub(super) async fn get(&self, call: &'static str, url: Url) -> Result<Answer, ArmError> {
         self.send(call, || self.web.get(url.clone())).await
     }
 
@@ -190,7 +201,7 @@ impl Arm {
         &self,
         call: &'static str,
         request: impl Fn() -> RequestBuilder,
-    ) -> Result<Answer, Fault> {
+    ) -> Result<Answer, ArmError> {
         let mut answer = self.exchange(request()).await;
         if matches!(&answer, Ok(answer) if answer.status == StatusCode::UNAUTHORIZED) {
             answer = self.exchange(request()).await;
@@ -215,7 +226,7 @@ impl Arm {
         result
     }
 
-    async fn exchange(&self, request: RequestBuilder) -> Result<Answer, Fault> {
+    async fn exchange(&self, request: RequestBuilder) -> Result<Answer, ArmError> {
         let token = self.tokens.get().await?;
         let reply = request.bearer_auth(token.secret()).send().await;
         let reply = reply.map_err(unreachable)?;
@@ -237,7 +248,7 @@ impl Arm {
     }
 }
 
-pub(super) async fn read(mut reply: reqwest::Response) -> Result<Vec<u8>, Fault> {
+pub(super) async fn read(mut reply: reqwest::Response) -> Result<Vec<u8>, ArmError> {
     let mut body = Vec::new();
     while let Some(chunk) = reply.chunk().await.map_err(unreachable)? {
         if body.len() + chunk.len() > reply::MAX_BYTES {
@@ -248,7 +259,10 @@ pub(super) async fn read(mut reply: reqwest::Response) -> Result<Vec<u8>, Fault>
     Ok(body)
 }
 
-fn unreachable(error: reqwest::Error) -> Fault {
+fn unreachable(error: reqwest::Error) -> ArmError {
     let why = causes(&error.without_url());
-    Fault::new(Kind::Unavailable, format!("cannot reach Azure: {why}"))
+    ArmError::new(
+        ArmErrorKind::Unavailable,
+        format!("cannot reach Azure: {why}"),
+    )
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lastcall_core::balancer::{Fault, Kind};
+use lastcall_core::balancer::{ArmError, ArmErrorKind};
 use lastcall_core::text::clip;
 use serde_json::Value;
 
@@ -11,42 +11,42 @@ const DEFAULT_THROTTLE: Duration = Duration::from_secs(2);
 const MAX_THROTTLE: Duration = Duration::from_mins(5);
 
 /// From a reply whose status is not a success.
-pub fn from_reply(status: u16, retry_after: Option<&str>, body: &[u8]) -> Fault {
+pub fn from_reply(status: u16, retry_after: Option<&str>, body: &[u8]) -> ArmError {
     let body = super::reply::json::<Value>(body).unwrap_or_default();
     let error = Envelope::read(&body);
     let kind = match status {
-        404 => Kind::Gone,
-        _ if error.is_conflict() => Kind::Busy,
-        409 if error.code.is_empty() || error.code == "Conflict" => Kind::Busy,
-        412 => Kind::Busy,
+        404 => ArmErrorKind::NotFound,
+        _ if error.is_conflict() => ArmErrorKind::Busy,
+        409 if error.code.is_empty() || error.code == "Conflict" => ArmErrorKind::Busy,
+        412 => ArmErrorKind::Busy,
         429 => {
             let seconds = retry_after.and_then(|text| text.trim().parse().ok());
             let wait = seconds.map_or(DEFAULT_THROTTLE, Duration::from_secs);
-            Kind::Throttled(wait.min(MAX_THROTTLE))
+            ArmErrorKind::Throttled(wait.min(MAX_THROTTLE))
         }
-        408 | 500.. => Kind::Unavailable,
-        _ => Kind::Refused,
+        408 | 500.. => ArmErrorKind::Unavailable,
+        _ => ArmErrorKind::Refused,
     };
     error.into_fault(kind, &format!("HTTP {status}"))
 }
 
 /// From the body of an operation that ended as `Failed` or `Canceled`.
-pub(super) fn from_operation(canceled: bool, body: &Value) -> Fault {
+pub(super) fn from_operation(canceled: bool, body: &Value) -> ArmError {
     let error = Envelope::read(body);
     let passing = ["Internal", "Timeout", "TimedOut", "Unavailable"];
     let kind = if canceled || error.is_conflict() {
-        Kind::Busy
+        ArmErrorKind::Busy
     } else if error.code.is_empty() || passing.iter().any(|part| error.code.contains(part)) {
-        Kind::Unavailable
+        ArmErrorKind::Unavailable
     } else {
-        Kind::Refused
+        ArmErrorKind::Refused
     };
     let ending = if canceled { "was canceled" } else { "failed" };
     error.into_fault(kind, &format!("the operation {ending}"))
 }
 
 /// Adds the fix for a refused call that needs `action`.
-pub(super) fn advise(mut fault: Fault, action: &str) -> Fault {
+pub(super) fn advise(mut fault: ArmError, action: &str) -> ArmError {
     let fix = match fault.code.as_str() {
         "AuthorizationFailed" => format!("grant {action} on the resource group"),
         "LinkedAuthorizationFailed" => {
@@ -98,7 +98,7 @@ impl<'a> Envelope<'a> {
         })
     }
 
-    fn into_fault(self, kind: Kind, what: &str) -> Fault {
+    fn into_fault(self, kind: ArmErrorKind, what: &str) -> ArmError {
         let codes = [self.code].into_iter().chain(self.details.first().copied());
         let codes: Vec<_> = codes.filter(|code| !code.is_empty()).collect();
         let mut message = match codes.is_empty() {
@@ -108,9 +108,9 @@ impl<'a> Envelope<'a> {
         if !self.message.is_empty() {
             message = format!("{message}: {}", self.message);
         }
-        Fault {
+        ArmError {
             code: clip(self.code, 100),
-            ..Fault::new(kind, message)
+            ..ArmError::new(kind, message)
         }
     }
 }
@@ -127,26 +127,31 @@ mod tests {
 
     #[test]
     fn each_error_gets_its_treatment() {
-        let throttled = |seconds| Kind::Throttled(Duration::from_secs(seconds));
+        let throttled = |seconds| ArmErrorKind::Throttled(Duration::from_secs(seconds));
         for (status, code, retry_after, kind) in [
-            (404, "ResourceGroupNotFound", None, Kind::Gone),
-            (403, "AuthorizationFailed", None, Kind::Refused),
-            (403, "LinkedAuthorizationFailed", None, Kind::Refused),
-            (400, "InvalidRequestFormat", None, Kind::Refused),
-            (409, "ScopeLocked", None, Kind::Refused),
-            (409, "AnotherOperationInProgress", None, Kind::Busy),
-            (412, "PreconditionFailed", None, Kind::Busy),
+            (404, "ResourceGroupNotFound", None, ArmErrorKind::NotFound),
+            (403, "AuthorizationFailed", None, ArmErrorKind::Refused),
+            (
+                403,
+                "LinkedAuthorizationFailed",
+                None,
+                ArmErrorKind::Refused,
+            ),
+            (400, "InvalidRequestFormat", None, ArmErrorKind::Refused),
+            (409, "ScopeLocked", None, ArmErrorKind::Refused),
+            (409, "AnotherOperationInProgress", None, ArmErrorKind::Busy),
+            (412, "PreconditionFailed", None, ArmErrorKind::Busy),
             (
                 429,
                 "RetryableErrorDueToAnotherOperation",
                 Some("10"),
-                Kind::Busy,
+                ArmErrorKind::Busy,
             ),
-            (429, "RetryableError", Some("10"), Kind::Busy),
+            (429, "RetryableError", Some("10"), ArmErrorKind::Busy),
             (429, "TooManyRequests", Some("7"), throttled(7)),
             (429, "TooManyRequests", Some("99999999999"), throttled(300)),
             (429, "", Some("soon"), throttled(2)),
-            (503, "", None, Kind::Unavailable),
+            (503, "", None, ArmErrorKind::Unavailable),
         ] {
             for body in [
                 format!(r#"{{"error": {{"code": "{code}", "message": "why"}}}}"#),

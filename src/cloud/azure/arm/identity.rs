@@ -20,7 +20,7 @@ use lastcall_core::text::causes;
 use reqwest::Url;
 use tokio::time::timeout;
 
-use super::{Cloud, Fault, Kind, client};
+use super::{ArmError, ArmErrorKind, Cloud, client};
 use crate::files::variable;
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,12 +47,12 @@ impl Tokens {
         }
     }
 
-    pub async fn get(&self) -> Result<Secret, Fault> {
+    pub async fn get(&self) -> Result<Secret, ArmError> {
         self.good_for(LAST_USE_SECONDS).await
     }
 
     /// While this waits or fails, `get` still gives the old token.
-    pub async fn renew(&self) -> Result<(), Fault> {
+    pub async fn renew(&self) -> Result<(), ArmError> {
         self.good_for(RENEW_SECONDS).await.map(drop)
     }
 
@@ -65,7 +65,7 @@ impl Tokens {
         self.current.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn good_for(&self, seconds: i64) -> Result<Secret, Fault> {
+    async fn good_for(&self, seconds: i64) -> Result<Secret, ArmError> {
         let cached = || {
             let until = jiff::Timestamp::now().as_second() + seconds;
             let current = self.current().clone()?;
@@ -82,22 +82,28 @@ impl Tokens {
             let fresh = self.fetch().await?;
             Ok(self.current().insert(fresh).token.clone())
         };
-        let late = |_| Fault::new(Kind::Unavailable, "cannot get an Azure token: no answer");
+        let late = |_| {
+            ArmError::new(
+                ArmErrorKind::Unavailable,
+                "cannot get an Azure token: no answer",
+            )
+        };
         timeout(FETCH_TIMEOUT, fetch).await.map_err(late)?
     }
 
     /// A new credential each time has no stale token, and reads a rotated token file.
-    async fn fetch(&self) -> Result<AccessToken, Fault> {
+    async fn fetch(&self) -> Result<AccessToken, ArmError> {
         let (how, fix, credential) = self.credential();
         let fault = |kind, why: String| {
             // Further lines are trace ids and links.
             let why = lastcall_core::text::clip(why.lines().next().unwrap_or_default(), 350);
-            Fault::new(
+            ArmError::new(
                 kind,
                 format!("cannot get an Azure token with {how}: {why}; {fix}"),
             )
         };
-        let credential = credential.map_err(|error| fault(Kind::Refused, causes(&error)))?;
+        let credential =
+            credential.map_err(|error| fault(ArmErrorKind::Refused, causes(&error)))?;
         let scope = format!("{}/.default", self.cloud.audience);
         // On a task of its own, since the library panics on an absurd expiry time.
         let mut task = tokio::task::JoinSet::new();
@@ -106,11 +112,11 @@ impl Tokens {
             Some(Ok(Ok(token))) => Ok(token),
             Some(Ok(Err(error))) => Err(match root(&error) {
                 root if *root.kind() == ErrorKind::Credential => {
-                    fault(Kind::Refused, root.to_string())
+                    fault(ArmErrorKind::Refused, root.to_string())
                 }
-                root => fault(Kind::Unavailable, root.to_string()),
+                root => fault(ArmErrorKind::Unavailable, root.to_string()),
             }),
-            _ => Err(fault(Kind::Unavailable, "unreadable reply".into())),
+            _ => Err(fault(ArmErrorKind::Unavailable, "unreadable reply".into())),
         }
     }
 

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::client::NETWORK_VERSION;
 use super::reply::{self, Nic};
-use super::{Arm, Fault, Group, Kind, Owner, Pool, ids, permissions};
+use super::{Arm, ArmError, ArmErrorKind, Group, Owner, Pool, ids, permissions};
 
 /// Past this many unknown NICs, listing their resource group is cheaper than asking for each.
 const ASK_SINGLY: usize = 8;
@@ -78,19 +78,19 @@ impl Arm {
         }
     }
 
-    async fn read_nic(&self, id: &str) -> Result<(), Fault> {
+    async fn read_nic(&self, id: &str) -> Result<(), ArmError> {
         let Some(path) = ids::network_path(id, "networkInterfaces") else {
             return Ok(());
         };
         let vm = match self.get("nic", self.url(&path, NETWORK_VERSION)).await {
-            Err(fault) if fault.kind == Kind::Gone => None,
+            Err(fault) if fault.kind == ArmErrorKind::NotFound => None,
             answer => reply::nic(&answer?.body)?.vm,
         };
         self.nics.learn([Nic { id: id.into(), vm }]);
         Ok(())
     }
 
-    async fn list_nics(&self, group: &Group, wanted: &BTreeSet<&str>) -> Result<(), Fault> {
+    async fn list_nics(&self, group: &Group, wanted: &BTreeSet<&str>) -> Result<(), ArmError> {
         let url = self.url(&group.network("networkInterfaces"), NETWORK_VERSION);
         let listed = self.list("nic", url, reply::nics).await?;
         // Those that the list lacks have been deleted.

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Arm, Fault, Scope, ids, reply};
+use super::{Arm, ArmError, Scope, ids, reply};
 
 pub const LIST: &str = "Microsoft.Network/loadBalancers/read";
 pub const READ: &str = "Microsoft.Network/loadBalancers/backendAddressPools/read";
@@ -42,7 +42,7 @@ fn covers(pattern: &str, action: &str) -> bool {
 
 impl Arm {
     /// One sentence for each needed action that no role grants. Deny assignments do not show here.
-    pub async fn missing_rights(&self, scope: &Scope) -> Result<Vec<String>, Fault> {
+    pub async fn missing_rights(&self, scope: &Scope) -> Result<Vec<String>, ArmError> {
         let (path, needed) = match scope {
             Scope::Group(group) => (Some(group.path()), &[LIST, READ, WRITE][..]),
             Scope::VirtualNetwork(id) => (ids::network_path(id, "virtualNetworks"), &[JOIN][..]),

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::fault::field;
 use super::permissions::Grant;
-use super::{Fault, Kind, Pool, ids};
+use super::{ArmError, ArmErrorKind, Pool, ids};
 
 /// The longest body that is read: three times a NIC-based pool of 5,000 VMs. Nesting is limited to
 /// 128 levels by the JSON parser.
@@ -56,30 +56,30 @@ impl From<Value> for Nic {
 pub enum Operation {
     Running,
     Succeeded,
-    Failed(Fault),
+    Failed(ArmError),
 }
 
-pub fn balancers(body: &[u8]) -> Result<Page<Balancer>, Fault> {
+pub fn balancers(body: &[u8]) -> Result<Page<Balancer>, ArmError> {
     json(body)
 }
 
-pub fn pools(body: &[u8]) -> Result<Page<Pool>, Fault> {
+pub fn pools(body: &[u8]) -> Result<Page<Pool>, ArmError> {
     json(body)
 }
 
-pub fn nics(body: &[u8]) -> Result<Page<Nic>, Fault> {
+pub fn nics(body: &[u8]) -> Result<Page<Nic>, ArmError> {
     json(body)
 }
 
-pub fn nic(body: &[u8]) -> Result<Nic, Fault> {
+pub fn nic(body: &[u8]) -> Result<Nic, ArmError> {
     json(body)
 }
 
-pub fn grants(body: &[u8]) -> Result<Page<Grant>, Fault> {
+pub fn grants(body: &[u8]) -> Result<Page<Grant>, ArmError> {
     json(body)
 }
 
-pub fn operation(body: &[u8]) -> Result<Operation, Fault> {
+pub fn operation(body: &[u8]) -> Result<Operation, ArmError> {
     let body: Value = json(body)?;
     let status = field(&body, "status").and_then(Value::as_str);
     Ok(match status.map(str::to_lowercase).as_deref() {
@@ -90,19 +90,23 @@ pub fn operation(body: &[u8]) -> Result<Operation, Fault> {
     })
 }
 
-pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Fault> {
+pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ArmError> {
     if body.len() > MAX_BYTES {
         return Err(too_long());
     }
     let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body);
-    serde_json::from_slice(body)
-        .map_err(|error| Fault::new(Kind::Unavailable, format!("unreadable reply: {error}")))
+    serde_json::from_slice(body).map_err(|error| {
+        ArmError::new(
+            ArmErrorKind::Unavailable,
+            format!("unreadable reply: {error}"),
+        )
+    })
 }
 
-pub(super) fn too_long() -> Fault {
+pub(super) fn too_long() -> ArmError {
     let limit = MAX_BYTES >> 20;
-    Fault::new(
-        Kind::Refused,
+    ArmError::new(
+        ArmErrorKind::Refused,
         format!("the reply is longer than {limit} MiB"),
     )
 }
@@ -130,7 +134,10 @@ mod tests {
     fn a_reply_that_is_not_a_list_is_not_an_empty_list() {
         let deep = format!(r#"{{"value": [{{"x": {}"#, "[".repeat(100_000));
         for body in ["{}", "", "null", r#"{"value": 1}"#, &deep] {
-            assert_eq!(pools(body.as_bytes()).unwrap_err().kind, Kind::Unavailable);
+            assert_eq!(
+                pools(body.as_bytes()).unwrap_err().kind,
+                ArmErrorKind::Unavailable
+            );
         }
         assert_eq!(pools(&vec![b' '; MAX_BYTES + 1]).unwrap_err(), too_long());
     }

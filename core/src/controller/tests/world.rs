@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::balancer::{Kind, Provisioning};
+use crate::balancer::{ArmErrorKind, Provisioning};
 use crate::config::{LoadBalancer, LoadBalancerMode};
-use crate::controller::machine::*;
+use crate::controller::*;
 use crate::protocol::{self, AckResult, Marks, Node, Notice, Reason, Source};
 use crate::record::{Record, Stage};
 
@@ -29,8 +29,8 @@ pub struct Balancer {
     pub version: u64,
     pub busy: bool,
     pub pools: BTreeMap<String, SimPool>,
-    /// Answers every request.
-    pub fault: Option<Kind>,
+    /// The error with which every request is answered.
+    pub fault: Option<ArmErrorKind>,
 }
 
 #[derive(Default)]
@@ -56,16 +56,16 @@ pub struct World {
     pub settings: LoadBalancer,
     pub nodes: BTreeMap<String, Node>,
     pub balancers: BTreeMap<String, Balancer>,
-    pub machine: Machine,
+    pub controller: ControllerState,
     pub write_time: Duration,
     /// How many in a hundred requests and operations fail.
     pub fault_rate: u8,
     pub reports: Vec<(Stage, Record)>,
-    pub notes: Vec<Note>,
+    pub observations: Vec<Observation>,
     pub calls: usize,
     life: u32,
     version: u64,
-    /// By time and order of creation.
+    /// What is still to happen, by time and then by order of creation.
     steps: BTreeMap<(Duration, u64), Step>,
     order: u64,
     watch_at: Duration,
@@ -92,14 +92,14 @@ impl World {
         let mut world = Self {
             now: Duration::ZERO,
             random: fastrand::Rng::with_seed(seed),
-            machine: Machine::new(Role::Cluster, settings.clone(), seed),
+            controller: ControllerState::new(Role::Cluster, settings.clone(), seed),
             settings,
             nodes: (0..nodes).map(|n| (name(n), node(n))).collect(),
             balancers: BTreeMap::new(),
             write_time: ms(1000),
             fault_rate: 0,
             reports: Vec::new(),
-            notes: Vec::new(),
+            observations: Vec::new(),
             calls: 0,
             life: 0,
             version: 0,
@@ -118,9 +118,10 @@ impl World {
 
     /// Kills the controller. Its successor has its ledger, and starts after its requests have arrived.
     pub fn restart(&mut self) {
-        let ledger = self.machine.ledger();
+        let ledger = self.controller.ledger();
         self.life += 1;
-        self.machine = Machine::new(Role::Cluster, self.settings.clone(), self.random.u64(..));
+        self.controller =
+            ControllerState::new(Role::Cluster, self.settings.clone(), self.random.u64(..));
         self.feed(Input::Nodes(self.nodes.values().cloned().collect()));
         self.feed(Input::Services(Services::new()));
         self.feed(Input::Ledger(ledger));
@@ -135,7 +136,7 @@ impl World {
     }
 
     pub fn feed(&mut self, input: Input) {
-        self.machine.handle(self.clock(), input);
+        self.controller.handle(self.clock(), input);
     }
 
     fn clock(&self) -> Now {
@@ -155,7 +156,7 @@ impl World {
         Some(node)
     }
 
-    /// With a notice whose deadline is 30 s away.
+    /// Marks the node with a notice whose deadline is 30 s away.
     pub fn mark(&mut self, n: usize) {
         let id = protocol::new_id(&mut self.random);
         let notice = Notice::new(
@@ -190,13 +191,8 @@ impl World {
 
     pub fn pool(&mut self, path: &str) -> &mut SimPool {
         let (balancer, pool) = path.split_once('/').unwrap();
-        (self
-            .balancers
-            .get_mut(balancer)
-            .unwrap()
-            .pools
-            .get_mut(pool))
-        .unwrap()
+        let balancer = self.balancers.get_mut(balancer).unwrap();
+        balancer.pools.get_mut(pool).unwrap()
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &SimPool> {
@@ -206,16 +202,16 @@ impl World {
     pub fn run(&mut self, time: Duration) {
         let end = self.now + time;
         loop {
-            for action in self.machine.poll(self.clock()) {
+            for action in self.controller.poll(self.clock()) {
                 match action {
                     Action::Report(stage, record) => self.reports.push((stage, *record)),
-                    Action::Note(note) => self.notes.push(note),
+                    Action::Observe(observation) => self.observations.push(observation),
                     Action::CheckRights(_) => {}
                     request => self.soon(Step::Arrive(self.life, request.into())),
                 }
             }
-            let wake = self.machine.wake_at().unwrap_or(Duration::MAX);
-            assert!(wake > self.now, "the machine would spin");
+            let wake = self.controller.wake_at().unwrap_or(Duration::MAX);
+            assert!(wake > self.now, "the controller would spin");
             let step = self.steps.keys().next().map_or(Duration::MAX, |key| key.0);
             self.now = wake.min(step).min(end);
             if step == self.now {

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::world::{World, ms, name};
-use crate::balancer::{Kind, Provisioning};
-use crate::controller::machine::{Input, Note, Preemption};
+use crate::balancer::{ArmErrorKind, Provisioning};
+use crate::controller::{Input, Observation, Preemption};
 use crate::protocol::AckResult::{Down, Failed, Skipped};
 use crate::protocol::{Progress, Source, Stored};
 use crate::record::{Cutoff, Stage};
@@ -66,9 +66,9 @@ fn a_trickle_of_marks_does_not_hold_up_the_first() {
 #[test]
 fn a_failing_load_balancer_matters_only_to_its_own_nodes() {
     for (kind, result) in [
-        (Kind::Throttled(ms(60_000)), None),
-        (Kind::Unavailable, None),
-        (Kind::Refused, Some(Failed)),
+        (ArmErrorKind::Throttled(ms(60_000)), None),
+        (ArmErrorKind::Unavailable, None),
+        (ArmErrorKind::Refused, Some(Failed)),
     ] {
         let mut world = World::new(1, 4, &["a/one", "b/one"]);
         world.pool("b/one").members = vec![2, 3];
@@ -80,9 +80,9 @@ fn a_failing_load_balancer_matters_only_to_its_own_nodes() {
         assert_eq!((world.result(0), world.result(2)), (Some(Down), result));
         assert!(world.pool("a/one").down.contains(&2));
         let setbacks = world
-            .notes
+            .observations
             .iter()
-            .filter(|n| matches!(n, Note::Setback { .. }));
+            .filter(|n| matches!(n, Observation::Retrying { .. }));
         assert_eq!(setbacks.count(), usize::from(result.is_none()));
 
         world.balancers.get_mut("b").unwrap().fault = None;
@@ -199,14 +199,14 @@ fn progress_reports_cause_no_work() {
     let mut world = warm(3, &["a/one"]);
     world.mark(0);
     world.run(ms(2000));
-    let (calls, pass_due) = (world.calls, world.machine.pass_due);
+    let (calls, wake_at) = (world.calls, world.controller.wake_at());
     world.change(&name(0), |node| {
         if let Stored::Valid(notice) = &mut node.notice {
             notice.progress = Some(Progress::default());
         }
     });
     world.run(ms(100));
-    assert_eq!((world.calls, world.machine.pass_due), (calls, pass_due));
+    assert_eq!((world.calls, world.controller.wake_at()), (calls, wake_at));
 }
 
 #[test]

@@ -1,23 +1,23 @@
 //! The simulated API server and ARM. They check the controller's promises at every write.
 
 use super::world::{SimPool, Step, World, address, ms};
-use crate::balancer::{AdminState, Entry, Fault, Kind, Pool, Provisioning};
-use crate::controller::machine::{Call, Patch, Patched, Reply, Ticket};
+use crate::balancer::{AdminState, ArmError, ArmErrorKind, Entry, Pool, Provisioning};
+use crate::controller::{Call, Patch, Patched, Reply, Ticket};
 use crate::protocol::{Ack, AckResult, Node};
 
 impl World {
-    fn fault(&mut self, balancer: Option<&str>) -> Result<(), Fault> {
+    fn fault(&mut self, balancer: Option<&str>) -> Result<(), ArmError> {
         let kinds = [
-            Kind::Busy,
-            Kind::Unavailable,
-            Kind::Throttled(ms(1500)),
-            Kind::Refused,
+            ArmErrorKind::Busy,
+            ArmErrorKind::Unavailable,
+            ArmErrorKind::Throttled(ms(1500)),
+            ArmErrorKind::Refused,
         ];
         let by_chance = self.is_unlucky().then(|| kinds[self.random.usize(..4)]);
         let kind = balancer
             .and_then(|name| self.balancers[name].fault)
             .or(by_chance);
-        kind.map_or(Ok(()), |kind| Err(Fault::new(kind, "simulated")))
+        kind.map_or(Ok(()), |kind| Err(ArmError::new(kind, "simulated")))
     }
 
     pub fn patch(&mut self, name: &str, patch: Patch) -> Patched {
@@ -63,7 +63,8 @@ impl World {
                 pool,
                 changes,
             } => {
-                let accepted = (self.fault(Some(&balancer.name)))
+                let accepted = self
+                    .fault(Some(&balancer.name))
                     .and_then(|()| self.write(&balancer.name, &pool, &changes));
                 if accepted.is_err() {
                     return Some(Reply::Written(accepted));
@@ -103,12 +104,12 @@ impl World {
         balancer: &str,
         read: &Pool,
         changes: &[(usize, AdminState)],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ArmError> {
         let balancer = self.balancers.get_mut(balancer).unwrap();
         let pool = balancer.pools.get_mut(&read.name).unwrap();
         pool.writes += 1;
         if balancer.busy || read.etag != balancer.version.to_string() {
-            return Err(Fault::new(Kind::Busy, "another operation"));
+            return Err(ArmError::new(ArmErrorKind::Busy, "another operation"));
         }
         for &(index, state) in changes {
             let n = pool.members[index];
@@ -131,14 +132,16 @@ impl World {
             "a pool lost its last backend"
         );
         pool.provisioning = Provisioning::Updating;
-        (balancer.busy, balancer.version) = (true, balancer.version + 1);
+        balancer.busy = true;
+        balancer.version += 1;
         Ok(())
     }
 
-    pub fn finish(&mut self, balancer: &str, pool: &str) -> Result<(), Fault> {
+    pub fn finish(&mut self, balancer: &str, pool: &str) -> Result<(), ArmError> {
         let ending = self.is_unlucky().then(|| self.random.bool());
         let balancer = self.balancers.get_mut(balancer).unwrap();
-        (balancer.busy, balancer.version) = (false, balancer.version + 1);
+        balancer.busy = false;
+        balancer.version += 1;
         let pool = balancer.pools.get_mut(pool).unwrap();
         pool.provisioning = Provisioning::Succeeded;
         match ending {
@@ -147,11 +150,11 @@ impl World {
             Some(false) => pool.provisioning = Provisioning::Failed,
         }
         let fault = |canceled| {
-            Fault::new(
+            ArmError::new(
                 if canceled {
-                    Kind::Busy
+                    ArmErrorKind::Busy
                 } else {
-                    Kind::Unavailable
+                    ArmErrorKind::Unavailable
                 },
                 "simulated",
             )

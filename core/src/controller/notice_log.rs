@@ -1,6 +1,6 @@
 //! Reports each notice once at its start and once at its end, whichever replica leads.
 //!
-//! Every replica keeps the journal. The leader publishes what it has reported as a [`Ledger`], so a
+//! Every replica keeps this log. The leader publishes what it has reported as a [`Ledger`], so a
 //! successor reports the rest, also for a Node that is gone by then.
 
 use std::collections::BTreeMap;
@@ -9,41 +9,42 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::Action;
-use super::member::Members;
-use super::timing::Alarm;
+use super::action::Action;
+use super::node_cache::NodeCache;
 use crate::protocol::{Node, Notice, Reason, Source};
+use crate::reconciler::{Alarm, Now};
 use crate::record::{Cutoff, Record, Stage};
 use crate::text::clip;
 
-/// With no outcome this long after the deadline, none is coming.
+/// An outcome that has not come this long after the deadline is not coming.
 const SILENCE: Duration = Duration::from_secs(60);
 /// An agent puts back a notice that someone removes, and a ledger can be ahead of the watch.
 const MAY_REAPPEAR: Duration = Duration::from_secs(2);
-/// Long enough for every follower to have read that the end was reported.
+/// An ended notice is kept until every follower must have read that its end was reported.
 const KEEP_REPORTED: Duration = Duration::from_mins(2);
 const KEEP_UNREPORTED: Duration = Duration::from_mins(10);
 
-/// By `node/id`: `None` once the end is reported, and until then enough to report it.
-pub type Ledger = BTreeMap<String, Option<Brief>>;
+/// The notices that have been reported, by `node/id`. The value is `None` once the end is reported.
+pub type Ledger = BTreeMap<String, Option<NoticeSummary>>;
 
+/// A notice's source, reason and deadline, which are enough to report its end. The Lease holds them
+/// as a JSON array, and that is a released format.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Brief(Source, Reason, Timestamp);
+pub struct NoticeSummary(Source, Reason, Timestamp);
 
 #[derive(Default)]
-pub struct Journal {
+pub struct NoticeLog {
     entries: BTreeMap<String, Entry>,
-    /// When `step` may have something to do.
-    pub due: Option<Duration>,
+    due: Option<Duration>,
 }
 
 struct Entry {
-    brief: Option<Brief>,
+    summary: Option<NoticeSummary>,
     first_seen: Duration,
-    told: Option<Stage>,
+    reported: Option<Stage>,
     /// Since when the notice has not been on its Node.
     gone: Option<Duration>,
-    /// Its last state, from when it went until the end is reported.
+    /// The notice's last state, from when it went until the end is reported.
     last: Option<Box<Record>>,
 }
 
@@ -56,21 +57,39 @@ fn record(node: &Node) -> Option<Record> {
     Some(Record::from_notice(&node.name, notice, node.ack.get()))
 }
 
-impl Journal {
+impl NoticeLog {
+    /// When `reconcile` may next have something to do.
+    pub fn due(&self) -> Option<Duration> {
+        self.due
+    }
+
+    pub fn start_leading(&mut self, now: Duration) {
+        self.due = Some(now);
+    }
+
+    /// Notes the notice that is on `node`, if there is one.
     pub fn present(&mut self, now: Duration, node: &Node) {
         let Some(notice) = node.notice.get() else {
             return;
         };
-        let entry = (self.entries.entry(key(node, notice))).or_insert_with(|| Entry::new(now));
-        let brief = Some(Brief(notice.source, notice.reason, notice.deadline));
-        let is_over = (notice.progress.as_ref()).is_some_and(|p| p.outcome.is_some());
-        if entry.brief != brief || entry.gone.is_some() || (is_over && !entry.is_ended()) {
+        let entry = self
+            .entries
+            .entry(key(node, notice))
+            .or_insert_with(|| Entry::new(now));
+        let summary = Some(NoticeSummary(notice.source, notice.reason, notice.deadline));
+        let is_over = notice
+            .progress
+            .as_ref()
+            .is_some_and(|p| p.outcome.is_some());
+        if entry.summary != summary || entry.gone.is_some() || (is_over && !entry.is_ended()) {
             self.due = Some(now);
         }
-        (entry.brief, entry.gone, entry.last) = (brief, None, None);
+        entry.summary = summary;
+        entry.gone = None;
+        entry.last = None;
     }
 
-    /// `node` is the last state that had the notice.
+    /// Notes that a notice has left its Node. `node` is the last state that had it.
     pub fn gone(&mut self, now: Duration, node: &Node, cutoff: Cutoff) {
         let notice = node.notice.get();
         let Some(entry) = notice.and_then(|notice| self.entries.get_mut(&key(node, notice))) else {
@@ -84,40 +103,37 @@ impl Journal {
         self.due = Some(now);
     }
 
+    /// Takes over what another leader has reported.
     pub fn adopt(&mut self, now: Duration, ledger: Ledger) {
-        for (key, brief) in ledger {
+        for (key, summary) in ledger {
             let entry = self.entries.entry(key).or_insert_with(|| Entry {
-                brief,
+                summary,
                 gone: Some(now),
                 ..Entry::new(now)
             });
-            let told = brief.map_or(Stage::End, |_| Stage::Start);
-            entry.told = entry.told.max(Some(told));
-            entry.last.take_if(|_| told == Stage::End);
+            let reported = summary.map_or(Stage::End, |_| Stage::Start);
+            entry.reported = entry.reported.max(Some(reported));
+            entry.last.take_if(|_| reported == Stage::End);
         }
         self.due = Some(now);
     }
 
     pub fn ledger(&self) -> Ledger {
         let line = |(key, entry): (&String, &Entry)| {
-            let open = entry.told? == Stage::Start;
-            Some((key.clone(), entry.brief.filter(|_| open)))
+            let open = entry.reported? == Stage::Start;
+            Some((key.clone(), entry.summary.filter(|_| open)))
         };
         self.entries.iter().filter_map(line).collect()
     }
 
-    pub fn step(
-        &mut self,
-        members: &Members,
-        leading: bool,
-        mut alarm: Alarm,
-        out: &mut Vec<Action>,
-    ) {
+    /// Reports what is due if `leading`, and forgets old notices either way.
+    pub fn reconcile(&mut self, now: Now, nodes: &NodeCache, leading: bool, out: &mut Vec<Action>) {
+        let mut alarm = Alarm::new(now);
         self.entries.retain(|key, entry| {
             if leading && !entry.is_ended() {
                 let (name, id) = key.split_once('/').unwrap_or((key, ""));
-                let node = members.get(name).map(|member| &member.node);
-                entry.report((name, id), node, &mut alarm, out);
+                let node = nodes.get(name).map(|tracked| &tracked.node);
+                entry.report(name, id, node, &mut alarm, out);
             }
             let keep = if entry.is_ended() {
                 KEEP_REPORTED
@@ -126,33 +142,34 @@ impl Journal {
             };
             entry.gone.is_none_or(|gone| !alarm.reached(gone + keep))
         });
-        self.due = alarm.next;
+        self.due = alarm.next();
     }
 }
 
 impl Entry {
     fn new(first_seen: Duration) -> Self {
         Self {
-            brief: None,
+            summary: None,
             first_seen,
-            told: None,
+            reported: None,
             gone: None,
             last: None,
         }
     }
 
     fn is_ended(&self) -> bool {
-        self.told == Some(Stage::End)
+        self.reported == Some(Stage::End)
     }
 
     fn report(
         &mut self,
-        (name, id): (&str, &str),
+        name: &str,
+        id: &str,
         node: Option<&Node>,
         alarm: &mut Alarm,
         out: &mut Vec<Action>,
     ) {
-        let Some(Brief(source, reason, deadline)) = self.brief else {
+        let Some(NoticeSummary(source, reason, deadline)) = self.summary else {
             return;
         };
         let progress = node.and_then(|node| node.notice.get()?.progress.as_ref());
@@ -166,7 +183,7 @@ impl Entry {
                     && silent_at.is_ok_and(|time| alarm.reached_wall(time))
             }
         };
-        if self.told.is_some() && !is_over {
+        if self.reported.is_some() && !is_over {
             return;
         }
         let known = match self.gone {
@@ -182,16 +199,17 @@ impl Entry {
                 None,
             )
         });
-        if self.told.is_none() {
+        if self.reported.is_none() {
             out.push(Action::Report(Stage::Start, Box::new(record.clone())));
-            self.told = Some(Stage::Start);
+            self.reported = Some(Stage::Start);
         }
         if is_over {
             if record.outcome.is_none() {
                 record.cutoff.get_or_insert(Cutoff::Silence);
             }
             out.push(Action::Report(Stage::End, Box::new(record)));
-            (self.told, self.last) = (Some(Stage::End), None);
+            self.reported = Some(Stage::End);
+            self.last = None;
         }
     }
 }

@@ -1,6 +1,0 @@
-//! The machine against a simulated API server, ARM and clock.
-
-mod properties;
-mod scenarios;
-mod servers;
-mod world;

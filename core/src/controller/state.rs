@@ -1,0 +1,340 @@
+//! The controller's state: it routes each input to the cache and the reconcilers, and runs them.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::ack_writer::AckWriter;
+use super::action::Action;
+use super::input::{Input, Patched};
+use super::node_cache::NodeCache;
+use super::notice_expiry::NoticeExpiry;
+use super::notice_log::{Ledger, NoticeLog};
+use super::patch_queue::PatchQueue;
+use super::preemption_event::PreemptionEvents;
+use crate::balancer::{Balancer, Role};
+use crate::config::LoadBalancer;
+use crate::protocol::Node;
+use crate::reconciler::{Alarm, Now, Observation, Ticket};
+use crate::record::Cutoff;
+
+/// For this long after one of our own patches, a list may still show the Node as it was before.
+const LIST_LAG: Duration = Duration::from_secs(60);
+
+/// One replica of the controller.
+///
+/// Give [`handle`](Self::handle) what has happened, then call [`poll`](Self::poll) and carry out its
+/// actions, and poll again by [`wake_at`](Self::wake_at). Every request needs a reply, if only a
+/// failure. A repeated reply is ignored. A new replica carries on from the Nodes, the pools and the
+/// [`Ledger`].
+pub struct ControllerState {
+    role: Role,
+    lead_until: Duration,
+    leading: bool,
+    tickets: Ticket,
+    nodes: NodeCache,
+    nodes_listed: bool,
+    patches: PatchQueue,
+
+    balancer: Balancer,
+    acks: AckWriter,
+    expiry: NoticeExpiry,
+    preemptions: PreemptionEvents,
+    notice_log: NoticeLog,
+
+    /// The actions that the next poll returns.
+    out: Vec<Action>,
+}
+
+/// The figures behind the controller's gauges.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    pub leading: bool,
+    pub marked: usize,
+    /// The marked nodes that have no ack for their mark.
+    pub waiting: usize,
+    /// The resource groups, load balancers and pools whose last call was refused.
+    pub refusals: usize,
+}
+
+impl ControllerState {
+    /// `seed` makes the ids of the notices that the controller writes.
+    pub fn new(role: Role, settings: LoadBalancer, seed: u64) -> Self {
+        Self {
+            role,
+            lead_until: Duration::ZERO,
+            leading: false,
+            tickets: Ticket::default(),
+            nodes: NodeCache::default(),
+            nodes_listed: false,
+            patches: PatchQueue::default(),
+            balancer: Balancer::new(role, settings),
+            acks: AckWriter::default(),
+            expiry: NoticeExpiry,
+            preemptions: PreemptionEvents::new(seed),
+            notice_log: NoticeLog::default(),
+            out: Vec::new(),
+        }
+    }
+
+    pub fn handle(&mut self, now: Now, input: Input) {
+        let time = now.mono;
+        match input {
+            Input::Nodes(nodes) => self.relist(time, nodes),
+            Input::Node(node) => self.update(time, node),
+            Input::NodeDeleted(node) => {
+                let name = node.name.clone();
+                if self
+                    .nodes
+                    .get(&name)
+                    .is_none_or(|known| known.node.uid == node.uid)
+                {
+                    self.update(time, node);
+                    self.remove(time, &name);
+                }
+            }
+            Input::Services(services) => self.balancer.set_services(time, services),
+            Input::Service(name, nodes) => self.balancer.set_service(time, name, nodes),
+            Input::Preemption(event) => {
+                if let Some(tracked) = self.nodes.get(&event.node) {
+                    self.patches.schedule(&event.node, Some(time));
+                    self.preemptions.receive(now, &tracked.node, event);
+                }
+            }
+            Input::LeadUntil(until) => {
+                // Another replica may have led in a gap, even if no poll fell inside it.
+                self.leading &= time < self.lead_until && time < until;
+                self.lead_until = until;
+            }
+            Input::Ledger(ledger) => self.notice_log.adopt(time, ledger),
+            Input::Settings(settings) => self.reconfigure(time, settings),
+            Input::Patched {
+                ticket,
+                node,
+                result,
+            } => self.patched(time, ticket, &node, result),
+            Input::Azure(ticket, reply) => {
+                let mut out = Vec::new();
+                self.balancer.receive(time, ticket, reply, &mut out);
+                self.out.extend(out.into_iter().map(Action::from));
+            }
+        }
+    }
+
+    /// Runs the reconcilers that are due, and returns what has to be done.
+    pub fn poll(&mut self, now: Now) -> Vec<Action> {
+        let time = now.mono;
+        let was_leading = self.leading;
+        self.leading = time < self.lead_until && self.is_ready();
+        if self.leading && !was_leading {
+            self.start_leading(time);
+        }
+        if self.balancer.due().is_some_and(|due| due <= time) {
+            self.reconcile_balancer(now);
+        }
+        while self.leading
+            && let Some(name) = self.patches.pop_due(time)
+        {
+            self.reconcile_node(now, &name);
+        }
+        if self.notice_log.due().is_some_and(|due| due <= time) {
+            let reports = self.leading && self.role == Role::Cluster;
+            self.notice_log
+                .reconcile(now, &self.nodes, reports, &mut self.out);
+        }
+        std::mem::take(&mut self.out)
+    }
+
+    /// The monotonic time of the next `poll`, if no input comes first.
+    pub fn wake_at(&self) -> Option<Duration> {
+        let always = [self.balancer.due(), self.notice_log.due()];
+        let as_leader = [self.patches.next_due(), Some(self.lead_until)];
+        let as_leader = as_leader.into_iter().filter(|_| self.leading);
+        always.into_iter().chain(as_leader).flatten().min()
+    }
+
+    /// Whether this replica knows enough to lead.
+    pub fn is_ready(&self) -> bool {
+        self.nodes_listed && self.balancer.is_ready()
+    }
+
+    pub fn is_leading(&self, now: Duration) -> bool {
+        self.leading && now < self.lead_until
+    }
+
+    pub fn is_marked(&self, node: &str) -> bool {
+        self.nodes
+            .get(node)
+            .is_some_and(|tracked| tracked.mark().is_some())
+    }
+
+    pub fn uses_azure(&self) -> bool {
+        self.balancer.uses_azure()
+    }
+
+    /// What has been reported, for the next leader.
+    pub fn ledger(&self) -> Ledger {
+        self.notice_log.ledger()
+    }
+
+    pub fn status(&self) -> Status {
+        Status {
+            leading: self.leading,
+            marked: self.nodes.iter().filter(|n| n.mark().is_some()).count(),
+            waiting: self.nodes.iter().filter(|n| n.awaits_ack()).count(),
+            refusals: self.balancer.refusals(),
+        }
+    }
+
+    fn reconcile_balancer(&mut self, now: Now) {
+        let members: Vec<_> = self
+            .nodes
+            .iter()
+            .map(|tracked| tracked.as_member(self.patches.in_flight(&tracked.node.name).is_some()))
+            .collect();
+        let mut out = Vec::new();
+        let decisions =
+            self.balancer
+                .reconcile(now, &members, self.leading, &mut self.tickets, &mut out);
+        self.out.extend(out.into_iter().map(Action::from));
+        for decision in decisions {
+            if let Some(tracked) = self.nodes.get(&decision.node)
+                && self.acks.decide(tracked, decision, &mut self.out)
+            {
+                self.patches.schedule(&tracked.node.name, Some(now.mono));
+            }
+        }
+    }
+
+    /// Runs the reconcilers that patch a Node. The reply to a patch queues its Node again.
+    fn reconcile_node(&mut self, now: Now, name: &str) {
+        let Some(tracked) = self.nodes.get(name) else {
+            return;
+        };
+        if self.patches.in_flight(name).is_some() {
+            return;
+        }
+        let mut alarm = Alarm::new(now);
+        let edit = match self.role {
+            Role::Cluster => {
+                let removal = self.expiry.reconcile(&tracked.node, &mut alarm);
+                removal.or(self.preemptions.reconcile(&tracked.node, now.wall))
+            }
+            Role::Standalone => None,
+        };
+        let ack = self.acks.reconcile(tracked, now.wall);
+        let patch = self
+            .patches
+            .send(tracked, edit, ack, &mut alarm, &mut self.tickets);
+        self.out.extend(patch);
+        self.patches.schedule(name, alarm.next());
+    }
+
+    fn start_leading(&mut self, now: Duration) {
+        self.balancer.start_leading(now, self.tickets.advance());
+        self.acks.start_leading();
+        self.notice_log.start_leading(now);
+        for tracked in self.nodes.iter() {
+            self.patches.schedule(&tracked.node.name, Some(now));
+        }
+    }
+
+    fn relist(&mut self, now: Duration, nodes: Vec<Node>) {
+        let listed: HashSet<_> = nodes.iter().map(|node| &node.name).collect();
+        let known = self.nodes.iter().map(|tracked| &tracked.node.name);
+        let gone: Vec<_> = known
+            .filter(|name| !listed.contains(name))
+            .cloned()
+            .collect();
+        for name in gone {
+            self.remove(now, &name);
+        }
+        for node in nodes {
+            // Unless the list may lag behind our own patch, it is right, even if a restored etcd
+            // has set the versions back.
+            let last_patch = self.patches.last_reply(&node.name);
+            if last_patch.is_none_or(|at| at + LIST_LAG < now) {
+                self.nodes.forget_version(&node.name);
+            }
+            self.update(now, node);
+        }
+        self.nodes_listed = true;
+        self.balancer.request_pass(now);
+    }
+
+    fn update(&mut self, now: Duration, node: Node) {
+        let name = node.name.clone();
+        match self.nodes.get(&name).map(|tracked| &tracked.node) {
+            Some(old) if old.uid != node.uid => self.remove(now, &name),
+            Some(old) if node.is_older_than(old) => return,
+            Some(old) => {
+                self.preemptions.look_for_agent(now, old);
+                let id = |node: &Node| node.notice.get().map(|notice| notice.id.clone());
+                if id(old) != id(&node) {
+                    self.notice_log.gone(now, old, Cutoff::NoticeRemoved);
+                }
+            }
+            None => {}
+        }
+        let update = self
+            .nodes
+            .store(now, node, self.balancer.settings(), &mut self.tickets);
+        if update.mark_changed {
+            self.acks.forget(&name);
+            self.patches.reset_backoff(&name);
+            if let Some(mark) = update.tracked.mark() {
+                self.balancer.node_marked(now, mark.ticket);
+            }
+        }
+        if update.affects_pools {
+            self.balancer.request_pass(now);
+        }
+        self.notice_log.present(now, &update.tracked.node);
+        self.patches.schedule(&name, Some(now));
+    }
+
+    fn remove(&mut self, now: Duration, name: &str) {
+        let Some(node) = self.nodes.remove(name) else {
+            return;
+        };
+        self.patches.forget(name);
+        self.acks.forget(name);
+        self.preemptions.forget(name);
+        self.notice_log.gone(now, &node, Cutoff::NodeDeleted);
+        self.balancer.request_pass(now);
+        if self.leading {
+            // A taint alone is no warning: the cloud provider adds one after the VM has stopped.
+            let marked = node.is_marked();
+            self.out
+                .push(Action::Observe(Observation::NodeDeleted { marked }));
+        }
+    }
+
+    fn patched(&mut self, now: Duration, ticket: Ticket, name: &str, result: Patched) {
+        let is_awaited = self.patches.in_flight(name) == Some(ticket);
+        let Some(tracked) = self.nodes.get(name).filter(|_| is_awaited) else {
+            return;
+        };
+        let observation = self.patches.finish(now, tracked, &result);
+        self.out.extend(observation.map(Action::Observe));
+        // A node does not return to its pools while it has a patch in flight.
+        if tracked.mark().is_none() {
+            self.balancer.request_pass(now);
+        }
+        if let Patched::Written(node) | Patched::Conflict(node) = result
+            && node.uid == tracked.node.uid
+        {
+            self.update(now, node);
+        }
+        self.patches.schedule(name, Some(now));
+    }
+
+    fn reconfigure(&mut self, now: Duration, settings: LoadBalancer) {
+        for name in self.nodes.reconfigure(now, &settings, &mut self.tickets) {
+            self.acks.forget(&name);
+            self.patches.reset_backoff(&name);
+        }
+        self.balancer.set_settings(now, settings);
+        // The next poll starts a new term, which looks at everything again.
+        self.leading = false;
+    }
+}

@@ -1,0 +1,10 @@
+//! What the controller's reconcilers and the load balancer's reconciler have in common.
+
+mod observation;
+mod ticket;
+mod timing;
+
+pub use observation::{NodeRef, Observation};
+pub use ticket::Ticket;
+pub use timing::Now;
+pub(crate) use timing::{Alarm, Backoff};
