@@ -1,16 +1,14 @@
 //! The controller: takes marked nodes out of their load balancers, acks, and keeps the record.
 
-mod advice;
-mod azure;
-mod driver;
-mod feeds;
+mod executor;
 mod lease;
+mod local_services;
 mod metrics;
-mod notes;
-mod release;
+mod node_events;
+mod node_patch;
+mod preemption_events;
 mod run;
-mod services;
-pub mod solo;
+mod topology_monitor;
+mod watches;
 
-pub use release::release_all;
 pub use run::{Options, run};

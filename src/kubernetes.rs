@@ -2,19 +2,21 @@
 
 mod client;
 mod credentials;
+pub mod endpoint_slices;
 pub mod events;
 pub mod export_file;
-mod feed;
 pub mod installed_config;
 mod list;
 mod meta;
 pub mod nodes;
+mod page;
+pub mod pdbs;
 pub mod pods;
 mod redact;
-pub mod related;
 pub mod server_clock;
-mod split;
+pub mod services;
 pub mod topology;
+pub mod volumes;
 pub mod watch;
 
 pub use client::{ApiError, Kube};

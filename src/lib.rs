@@ -5,6 +5,7 @@
 //! routes, the metrics and the keys on the Node.
 
 pub mod agent;
+pub mod balancer;
 pub mod blocking;
 pub mod cli;
 pub mod cloud;

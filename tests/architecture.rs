@@ -13,12 +13,9 @@ use sources::Crate;
 /// message. An entry that matches nothing does no harm.
 const TEMPORARY_EXCEPTIONS: &[&str] = &[
     "core/src/config/tests.rs: start with",
-    "core/src/controller/machine/",
     "core/src/drain/",
     "core/src/protocol/notice.rs",
     "core/src/protocol/progress.rs",
-    "src/agent/balancer.rs: agent may not import controller",
-    "src/cloud/azure/arm/",
     "src/kubernetes/export_file/tests.rs: start with",
     "src/kubernetes/topology/tests.rs: start with",
 ];

@@ -6,8 +6,9 @@ use lastcall_core::config::{LoadBalancerMode, Settings};
 use lastcall_core::protocol::{Ack, Node};
 use tokio::sync::watch::Receiver;
 
-use crate::controller::solo;
+use crate::balancer::standalone;
 
+/// Runs the reconciler while the mode is `adminState`, and restarts it when its settings change.
 pub async fn run(
     mut settings: Receiver<Arc<Settings>>,
     imds_url: reqwest::Url,
@@ -24,7 +25,7 @@ pub async fn run(
     }
     loop {
         let current = settings.borrow_and_update().load_balancer.clone();
-        let work = solo::run(
+        let work = standalone::run(
             current.clone(),
             imds_url.to_string(),
             node.clone(),

@@ -14,7 +14,7 @@ use super::inbox::Inbox;
 use super::state_file::Store;
 use super::tasks::Runner;
 use crate::cloud::azure::imds::Imds;
-use crate::kubernetes::{Kube, nodes, pods, related};
+use crate::kubernetes::{Kube, nodes, pdbs, pods, volumes};
 use crate::os::linux::logind::{self, Logind};
 
 /// Its `resourceVersion` makes a write safe to repeat.
@@ -101,13 +101,13 @@ impl Cluster {
                     answer,
                 }
             }
-            Action::ReadPdbs { namespaces } => match related::budgets(kube, &namespaces).await {
+            Action::ReadPdbs { namespaces } => match pdbs::budgets(kube, &namespaces).await {
                 Ok(budgets) => Input::Pdbs(budgets),
                 // A kubelet's identity may not read them. Pacing then goes by workload.
                 Err(error) => return tracing::debug!("cannot read budgets: {error}"),
             },
             Action::ResolveClaim(claim) => {
-                let handle = related::volume_handle(kube, &claim).await;
+                let handle = volumes::volume_handle(kube, &claim).await;
                 Input::Claim {
                     claim,
                     handle: handle.ok(),

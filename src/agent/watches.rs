@@ -9,7 +9,7 @@ use super::inbox::Inbox;
 use crate::kubernetes::Kube;
 use crate::kubernetes::nodes::WireNode;
 use crate::kubernetes::pods::{self, WirePod};
-use crate::kubernetes::related::{LOAD_BALANCERS, WireService};
+use crate::kubernetes::services::{LOAD_BALANCERS, WireService};
 use crate::kubernetes::watch::{self, Change, Scope};
 
 pub fn start(kube: &Kube, node: &str, urgent: Receiver<bool>, inbox: &Inbox) {

@@ -3,26 +3,29 @@
 use std::time::Duration;
 
 use http::Method;
-use lastcall_core::controller::election::{DURATION, Election, Lease, Step, TERM};
+use k8s_openapi::api::coordination::v1::Lease as LeaseObject;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::ResourceExt;
+use lastcall_core::controller::election::{DURATION, Election, LEASE_NAME, Lease, Step, TERM};
 use lastcall_core::controller::{Input, Ledger};
 use lastcall_core::text::segment;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::sleep;
 
-use super::driver::Driver;
+use crate::balancer::driver::Driver;
 use crate::kubernetes::{ApiError, Kube};
 
-const NAME: &str = "lastcall-controller";
 const LEDGER: &str = "lastcall/reported";
 const LEAVING: &str = "lastcall/leaving";
 const SUCCESSOR: &str = "lastcall/successor";
-/// Half of what an object's annotations may hold, and room for about 1,000 open notices.
+/// This is half of what an object's annotations may hold, and room for about 1,000 open notices.
 const MAX_LEDGER_BYTES: usize = 128 * 1024;
 const LOOK: Duration = Duration::from_millis(500);
-/// For a replica that expects the Lease or its caches at any moment.
+/// A replica looks this often while it expects the Lease or its caches at any moment.
 const LOOK_SOON: Duration = Duration::from_millis(100);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Reads and writes the Lease for one replica, and tells its reconcilers when they lead.
 pub struct Elector {
     kube: Kube,
     driver: Driver,
@@ -63,8 +66,13 @@ impl Elector {
                 .look()
                 .await
                 .or_else(|e| if e.is(409) { Ok(LOOK_SOON) } else { Err(e) });
-            if let (Err(error), false) = (&result, failing) {
-                tracing::error!("cannot use the Lease {}/{NAME}: {error}", self.namespace);
+            if let Err(error) = &result
+                && !failing
+            {
+                tracing::error!(
+                    "cannot use the Lease {}/{LEASE_NAME}: {error}",
+                    self.namespace
+                );
             }
             failing = result.is_err();
             sleep(result.unwrap_or(LOOK)).await;
@@ -75,7 +83,7 @@ impl Elector {
     pub async fn resign(&mut self) {
         self.driver.feed(Input::LeadUntil(Duration::ZERO));
         for _ in 0..3 {
-            let Ok(object) = self.kube.get::<Value>(&self.path()).await else {
+            let Ok(object) = self.kube.get::<LeaseObject>(&self.path()).await else {
                 return;
             };
             if view(&object).holder != self.me || self.release(object).await.is_ok() {
@@ -84,29 +92,33 @@ impl Elector {
         }
     }
 
-    /// Gives the time until the next look.
+    /// Reads the Lease and acts on it. Returns the time until the next look.
     async fn look(&mut self) -> Result<Duration, ApiError> {
-        if !self.driver.machine().is_ready() {
+        if !self.driver.state().is_ready() {
             return Ok(LOOK_SOON);
         }
-        let mut object = match self.kube.get::<Value>(&self.path()).await {
-            Ok(object) if object["metadata"].is_object() && object["spec"].is_object() => object,
-            Err(error) if !error.is(404) => return Err(error),
-            _ => {
-                json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": NAME}})
+        let mut object = match self.kube.get::<LeaseObject>(&self.path()).await {
+            Ok(object) => object,
+            Err(error) if error.is(404) => {
+                let mut new = LeaseObject::default();
+                new.metadata.name = Some(LEASE_NAME.into());
+                new
             }
+            Err(error) => return Err(error),
         };
         let lease = view(&object);
         self.adopt(&object);
         if lease.holder != self.me && self.holding {
             self.stop("another replica has the Lease");
         }
-        let marked =
-            (self.own_node.as_ref()).is_some_and(|node| self.driver.machine().is_marked(node));
+        let marked = self
+            .own_node
+            .as_ref()
+            .is_some_and(|node| self.driver.state().is_marked(node));
         let step = self.election.step(self.driver.now().mono, &lease, marked);
-        let owes_a_write = || !self.driver.is_leading() || self.own_ledger() != self.ledger;
+        let needs_write = || !self.driver.is_leading() || self.own_ledger() != self.ledger;
         match step {
-            Step::Wait if lease.holder == self.me && owes_a_write() => {
+            Step::Wait if lease.holder == self.me && needs_write() => {
                 self.hold(object, marked).await?
             }
             Step::Wait if lease.successor == self.me => return Ok(LOOK_SOON),
@@ -125,7 +137,7 @@ impl Elector {
         Ok(LOOK)
     }
 
-    fn adopt(&mut self, object: &Value) {
+    fn adopt(&mut self, object: &LeaseObject) {
         let text = annotation(object, LEDGER);
         if text != self.ledger {
             self.ledger = text.into();
@@ -136,27 +148,27 @@ impl Elector {
 
     fn own_ledger(&self) -> String {
         let mut bytes = 0;
-        let mut ledger: Ledger = self.driver.machine().ledger();
-        ledger.retain(|key, brief| {
-            bytes += key.len() + brief.map_or(8, |_| 72);
+        let mut ledger: Ledger = self.driver.state().ledger();
+        ledger.retain(|key, summary| {
+            bytes += key.len() + summary.map_or(8, |_| 72);
             bytes <= MAX_LEDGER_BYTES
         });
         json!(ledger).to_string()
     }
 
-    async fn hold(&mut self, mut object: Value, marked: bool) -> Result<(), ApiError> {
+    async fn hold(&mut self, mut object: LeaseObject, marked: bool) -> Result<(), ApiError> {
         let sent = self.driver.now();
-        let time = format!("{:.6}", sent.wall);
+        let time = MicroTime(sent.wall);
         let is_new = view(&object).holder != self.me;
-        let spec = &mut object["spec"];
+        let spec = object.spec.get_or_insert_default();
         if is_new {
-            let transitions = spec["leaseTransitions"].as_i64().map_or(0, |n| n + 1);
-            spec["leaseTransitions"] = transitions.min(i32::MAX.into()).into();
-            spec["acquireTime"] = json!(time);
+            spec.lease_transitions =
+                Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(1)));
+            spec.acquire_time = Some(time.clone());
         }
-        spec["holderIdentity"] = json!(self.me);
-        spec["leaseDurationSeconds"] = DURATION.as_secs().into();
-        spec["renewTime"] = json!(time);
+        spec.holder_identity = Some(self.me.clone());
+        spec.lease_duration_seconds = DURATION.as_secs().try_into().ok();
+        spec.renew_time = Some(time);
         let ledger = self.own_ledger();
         annotate(&mut object, LEDGER, Some(&ledger));
         annotate(&mut object, LEAVING, marked.then_some("true"));
@@ -177,9 +189,9 @@ impl Elector {
         }
     }
 
-    async fn release(&mut self, mut object: Value) -> Result<(), ApiError> {
+    async fn release(&mut self, mut object: LeaseObject) -> Result<(), ApiError> {
         self.adopt(&object);
-        object["spec"]["holderIdentity"] = Value::Null;
+        object.spec.get_or_insert_default().holder_identity = None;
         annotate(&mut object, LEDGER, Some(&self.own_ledger()));
         annotate(&mut object, LEAVING, None);
         annotate(&mut object, SUCCESSOR, None);
@@ -187,17 +199,15 @@ impl Elector {
     }
 
     /// Fails with 409 if anyone has written since `object` was read.
-    async fn write(&self, object: &Value) -> Result<(), ApiError> {
-        let (method, path) = match object["metadata"]["resourceVersion"] {
-            Value::Null => (Method::POST, self.collection()),
+    async fn write(&self, object: &LeaseObject) -> Result<(), ApiError> {
+        let (method, path) = match object.metadata.resource_version {
+            None => (Method::POST, self.collection()),
             _ => (Method::PUT, self.path()),
         };
-        let written = self.kube.send::<serde::de::IgnoredAny>(
-            method,
-            &path,
-            "application/json",
-            Some(object),
-        );
+        let body = json!(object);
+        let written =
+            self.kube
+                .send::<serde::de::IgnoredAny>(method, &path, "application/json", Some(&body));
         written.await.map(drop)
     }
 
@@ -207,33 +217,30 @@ impl Elector {
     }
 
     fn path(&self) -> String {
-        format!("{}/{NAME}", self.collection())
+        format!("{}/{LEASE_NAME}", self.collection())
     }
 }
 
-fn view(object: &Value) -> Lease {
-    let text = |key| object["spec"][key].as_str().unwrap_or_default().to_owned();
+fn view(object: &LeaseObject) -> Lease {
+    let spec = object.spec.clone().unwrap_or_default();
     Lease {
-        holder: text("holderIdentity"),
-        renewed: text("renewTime"),
+        holder: spec.holder_identity.unwrap_or_default(),
+        renewed: spec
+            .renew_time
+            .map(|time| time.0.to_string())
+            .unwrap_or_default(),
         leaving: annotation(object, LEAVING) == "true",
         successor: annotation(object, SUCCESSOR).into(),
     }
 }
 
-fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
-    (object["metadata"]["annotations"][key].as_str()).unwrap_or_default()
+fn annotation<'a>(object: &'a LeaseObject, key: &str) -> &'a str {
+    object.annotations().get(key).map_or("", String::as_str)
 }
 
-fn annotate(object: &mut Value, key: &str, value: Option<&str>) {
-    let annotations = &mut object["metadata"]["annotations"];
-    let mut all = annotations
-        .as_object_mut()
-        .map(std::mem::take)
-        .unwrap_or_default();
+fn annotate(object: &mut LeaseObject, key: &str, value: Option<&str>) {
     match value {
-        Some(value) => all.insert(key.into(), value.into()),
-        None => all.remove(key),
+        Some(value) => object.annotations_mut().insert(key.into(), value.into()),
+        None => object.annotations_mut().remove(key),
     };
-    *annotations = all.into();
 }

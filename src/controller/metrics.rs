@@ -9,7 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::advice::Findings;
+use super::topology_monitor::Findings;
 use crate::cloud::azure::arm::Requests;
 use crate::observe::webhooks::Webhooks;
 
@@ -118,18 +118,21 @@ impl Metrics {
         self.leader.set(status.leading.into());
         self.marked.set(status.marked as i64);
         self.waiting.set(status.waiting as i64);
-        (self.azure_problems).set(status.refusals as i64 + self.identity_problems.get());
+        self.azure_problems
+            .set(status.refusals as i64 + self.identity_problems.get());
     }
 
-    pub fn note(&self, note: &Observation) {
-        match note {
+    pub fn observe(&self, observation: &Observation) {
+        match observation {
             Observation::Acked {
                 result, latency, ..
             } => {
                 let labels = [("result", result.as_str())];
                 self.acks.get_or_create(&labels).inc();
                 if let Some(latency) = latency {
-                    (self.ack_seconds.get_or_create(&labels)).observe(latency.as_secs_f64());
+                    self.ack_seconds
+                        .get_or_create(&labels)
+                        .observe(latency.as_secs_f64());
                 }
             }
             Observation::NodeDeleted { marked } => {

@@ -5,25 +5,19 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{ApiError, Kube, segment};
+use super::client::{ApiError, Kube};
+use super::page::Position;
 
-const PAGE_SIZE: usize = 500;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
-/// Far more than etcd can hold. It ends a list that a broken proxy would never end.
+/// This is far more than etcd can hold, and ends a list that a broken proxy would never end.
 const MAX_PAGES: usize = 10_000;
 const MAX_RETRIES: u32 = 3;
 
 #[derive(Deserialize)]
 struct Page<W> {
     #[serde(default)]
-    metadata: PageMeta,
+    metadata: Position,
     items: Option<Vec<W>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PageMeta {
-    r#continue: String,
 }
 
 /// Everything at `path`, which may have a query. Each item is parsed as `W` and kept as `V`.
@@ -33,20 +27,26 @@ pub async fn list<W: DeserializeOwned, V: From<W>>(
 ) -> Result<Vec<V>, ApiError> {
     let kube = kube.with_timeout(PAGE_TIMEOUT);
     let joiner = if path.contains('?') { '&' } else { '?' };
-    let (mut all, mut token, mut retries) = (Vec::new(), String::new(), 0);
+    let mut all = Vec::new();
+    let mut position = Position::default();
+    let mut retries = 0;
     for _ in 0..MAX_PAGES {
-        let url = format!("{path}{joiner}limit={PAGE_SIZE}&continue={token}");
+        let url = format!("{path}{joiner}{}", position.page_query());
         match kube.get::<Page<W>>(&url).await {
             Ok(page) => {
                 all.extend(page.items.into_iter().flatten().map(V::from));
-                token = segment(&page.metadata.r#continue);
-                if token.is_empty() {
+                position = page.metadata;
+                if !position.has_next_page() {
                     return Ok(all);
                 }
             }
             Err(error) if retries == MAX_RETRIES => return Err(error),
             // The snapshot that the pages came from has expired.
-            Err(error) if error.is(410) => (all, token, retries) = (vec![], "".into(), retries + 1),
+            Err(error) if error.is(410) => {
+                all.clear();
+                position = Position::default();
+                retries += 1;
+            }
             Err(error) if matches!(error.status, Some(429 | 500 | 502..=504)) => {
                 tokio::time::sleep(Duration::from_millis(250 << retries)).await;
                 retries += 1;

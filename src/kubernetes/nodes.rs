@@ -1,11 +1,13 @@
 //! Reading and editing Nodes.
 
-use lastcall_core::protocol::{Ack, Edit, Node, Notice, Stored, Taint};
+use lastcall_core::protocol::{ACK, Ack, Edit, Node, Notice, Stored, Taint};
+use lastcall_core::text::segment;
 use serde::Deserialize;
+use serde_json::json;
 
-use super::meta::Condition;
+use super::client::{ApiError, Kube};
+use super::meta::{Condition, Meta};
 use super::watch::Wire;
-use super::{ApiError, Kube, Meta, segment};
 
 pub async fn get(kube: &Kube, name: &str) -> Result<Node, ApiError> {
     kube.get::<WireNode>(&path(name)).await.map(Node::from)
@@ -36,31 +38,47 @@ pub async fn update(
     Ok(node)
 }
 
+/// Sets or clears the ack. Fails if the Node no longer has this UID.
+pub async fn set_ack(
+    kube: &Kube,
+    name: &str,
+    uid: &str,
+    ack: Option<&Ack>,
+) -> Result<Node, ApiError> {
+    let text = ack.map(|ack| json!(ack).to_string());
+    let body = json!({"metadata": {"uid": uid, "annotations": {ACK: text}}});
+    kube.merge::<WireNode>(&path(name), &body)
+        .await
+        .map(Node::from)
+}
+
 fn path(name: &str) -> String {
     format!("/api/v1/nodes/{}", segment(name))
 }
 
+/// The fields of a Node that lastcall reads.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct WireNode {
-    metadata: Meta,
-    spec: Spec,
-    status: Status,
+    pub(super) metadata: Meta,
+    pub(super) spec: Spec,
+    pub(super) status: Status,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Spec {
+pub(super) struct Spec {
     unschedulable: bool,
-    taints: Vec<Taint>,
+    pub taints: Vec<Taint>,
     #[serde(rename = "providerID")]
     provider_id: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
-    conditions: Vec<Condition>,
+pub(super) struct Status {
+    pub allocatable: Allocatable,
+    pub conditions: Vec<Condition>,
     addresses: Vec<Address>,
     volumes_in_use: Vec<String>,
 }
@@ -72,6 +90,11 @@ struct Address {
     address: String,
 }
 
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(super) struct Allocatable {
+    pub cpu: Option<String>,
+}
+
 impl Wire for WireNode {
     type Api = k8s_openapi::api::core::v1::Node;
     type View = Node;
@@ -79,7 +102,11 @@ impl Wire for WireNode {
 
 impl From<WireNode> for Node {
     fn from(node: WireNode) -> Self {
-        let (meta, spec, status) = (node.metadata, node.spec, node.status);
+        let WireNode {
+            metadata: meta,
+            spec,
+            status,
+        } = node;
         Self {
             notice: Stored::read(meta.annotations.notice.as_deref(), Notice::parse),
             ack: Stored::read(meta.annotations.ack.as_deref(), Ack::parse),
@@ -91,8 +118,10 @@ impl From<WireNode> for Node {
             unschedulable: spec.unschedulable,
             taints: spec.taints,
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),
-            ready: (status.conditions.iter()).any(|c| c.affirms("Ready")),
-            addresses: (status.addresses.iter())
+            ready: status.conditions.iter().any(|c| c.affirms("Ready")),
+            addresses: status
+                .addresses
+                .iter()
                 .filter(|address| address.r#type == "InternalIP")
                 .filter_map(|address| address.address.parse().ok())
                 .collect(),

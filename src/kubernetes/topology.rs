@@ -6,10 +6,13 @@ use lastcall_core::protocol::{DRAINING, HOST_ID, Notice};
 use lastcall_core::topology::{Cluster, Endpoint, Family, Host, Node, Routing, Service};
 use serde::Deserialize;
 
+use super::client::{ApiError, Kube};
+use super::endpoint_slices::{WireEndpoint, WireSlice};
 use super::export_file::Object;
+use super::list::list;
 use super::meta::Condition;
-use super::watch::Wire;
-use super::{ApiError, Kube, Meta, list};
+use super::nodes::WireNode;
+use super::services::WireService;
 
 /// What `Objects` reads, as `kubectl get` takes it.
 pub const RESOURCES: &str = "nodes,services,endpointslices";
@@ -32,6 +35,7 @@ const LEAVING_TAINTS: [&str; 4] = [
     "node.kubernetes.io/out-of-service",
 ];
 
+/// The objects that the topology rules read, from a cluster or from an export.
 #[derive(Clone, Debug, Default)]
 pub struct Objects {
     pub nodes: Vec<Node>,
@@ -41,6 +45,7 @@ pub struct Objects {
     pub refusal: Option<String>,
 }
 
+/// An EndpointSlice as the topology rules see it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slice {
     pub uid: String,
@@ -68,12 +73,12 @@ impl Objects {
         Ok(objects)
     }
 
-    /// Passes over other kinds.
+    /// Adds an object from an export. Other kinds are ignored.
     pub fn add(&mut self, object: &Object) -> Result<(), String> {
         match object.kind {
             "Node" => {
                 let node: WireNode = object.parse()?;
-                node.check()?;
+                check_cpu(&node)?;
                 self.nodes.push(node.into());
             }
             "Service" => self.services.push(object.parse::<WireService>()?.into()),
@@ -106,7 +111,10 @@ fn join(mut services: Vec<Service>, slices: Vec<Slice>) -> Vec<Service> {
         let known = families
             .entry((slice.namespace, slice.service))
             .or_default();
-        match (known.iter_mut()).find(|f| f.address_type == slice.family.address_type) {
+        match known
+            .iter_mut()
+            .find(|f| f.address_type == slice.family.address_type)
+        {
             Some(family) => {
                 family.foreign &= slice.family.foreign;
                 family.endpoints.extend(slice.family.endpoints);
@@ -120,7 +128,9 @@ fn join(mut services: Vec<Service>, slices: Vec<Slice>) -> Vec<Service> {
     for service in &mut services {
         let key = (service.namespace.clone(), service.name.clone());
         service.families = families.remove(&key).unwrap_or_default();
-        (service.families).sort_by(|a, b| a.address_type.cmp(&b.address_type));
+        service
+            .families
+            .sort_by(|a, b| a.address_type.cmp(&b.address_type));
     }
     services
 }
@@ -133,59 +143,31 @@ fn namespace(name: String) -> String {
     filled(Some(name)).unwrap_or_else(|| "default".into())
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct WireNode {
-    metadata: Meta,
-    spec: NodeSpec,
-    status: NodeStatus,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct NodeSpec {
-    taints: Vec<Taint>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Taint {
-    key: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct NodeStatus {
-    conditions: Vec<Condition>,
-    allocatable: Allocatable,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-struct Allocatable {
-    cpu: Option<String>,
-}
-
-impl WireNode {
-    /// Refuses what only an edited file can hold.
-    fn check(&self) -> Result<(), String> {
-        match &self.status.allocatable.cpu {
-            Some(cpu) if millis(cpu).is_none() => {
-                Err("status.allocatable.cpu is not a quantity such as 4 or 3860m".into())
-            }
-            _ => Ok(()),
+/// Refuses a CPU quantity that only an edited file can hold.
+fn check_cpu(node: &WireNode) -> Result<(), String> {
+    match &node.status.allocatable.cpu {
+        Some(cpu) if millis(cpu).is_none() => {
+            Err("status.allocatable.cpu is not a quantity such as 4 or 3860m".into())
         }
+        _ => Ok(()),
     }
 }
 
 impl From<WireNode> for Node {
-    fn from(
-        WireNode {
+    fn from(node: WireNode) -> Self {
+        Self::from(&node)
+    }
+}
+
+impl From<&WireNode> for Node {
+    fn from(node: &WireNode) -> Self {
+        let WireNode {
             metadata,
             spec,
             status,
-        }: WireNode,
-    ) -> Self {
-        let (labels, annotations) = (&metadata.labels, &metadata.annotations);
+        } = node;
+        let labels = &metadata.labels;
+        let annotations = &metadata.annotations;
         let label = |key: &str| filled(labels.get(key).cloned());
         let role = |role: &str| labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
         let says_spot = |key: &&str| {
@@ -207,17 +189,26 @@ impl From<WireNode> for Node {
                     .iter()
                     .any(|key| labels.contains_key(*key)),
             ready: status.conditions.iter().any(is_ready),
-            // Not a bare cordon: it stops no pod, and some clusters keep one on the control plane.
+            // A bare cordon does not count: it stops no pod, and some clusters keep one on the
+            // control plane.
             draining: labels.contains_key(DRAINING)
-                || (annotations.notice.as_deref()).is_some_and(|text| Notice::parse(text).is_ok())
+                || annotations
+                    .notice
+                    .as_deref()
+                    .is_some_and(|text| Notice::parse(text).is_ok())
                 || metadata.deletion_timestamp.is_some()
                 || spec
                     .taints
                     .iter()
                     .any(|taint| LEAVING_TAINTS.contains(&&*taint.key)),
-            cpu_millis: (status.allocatable.cpu.as_deref().and_then(millis)).unwrap_or(0),
-            name: metadata.name,
-            uid: metadata.uid,
+            cpu_millis: status
+                .allocatable
+                .cpu
+                .as_deref()
+                .and_then(millis)
+                .unwrap_or(0),
+            name: metadata.name.clone(),
+            uid: metadata.uid.clone(),
         }
     }
 }
@@ -257,19 +248,6 @@ fn millis(quantity: &str) -> Option<u64> {
         .then(|| (millis - 1e-7).ceil() as u64)
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct WireService {
-    metadata: Meta,
-    spec: ServiceSpec,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ServiceSpec {
-    traffic_distribution: Option<String>,
-}
-
 impl From<WireService> for Service {
     fn from(WireService { metadata, spec }: WireService) -> Self {
         let annotations = metadata.annotations;
@@ -289,42 +267,9 @@ impl From<WireService> for Service {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct WireSlice {
-    metadata: Meta,
-    address_type: String,
-    endpoints: Option<Vec<WireEndpoint>>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct WireEndpoint {
-    conditions: Conditions,
-    node_name: Option<String>,
-    zone: Option<String>,
-    hints: Hints,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-struct Conditions {
-    ready: Option<bool>,
-    terminating: Option<bool>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Hints {
-    for_zones: Vec<ForZone>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct ForZone {
-    name: String,
-}
-
 impl From<WireSlice> for Slice {
     fn from(slice: WireSlice) -> Self {
+        let service = slice.service().unwrap_or_default().to_owned();
         let mut labels = slice.metadata.labels;
         let endpoint = |wire: WireEndpoint| {
             let ready = wire.conditions.ready.unwrap_or(true);
@@ -344,32 +289,20 @@ impl From<WireSlice> for Slice {
         Self {
             uid: slice.metadata.uid,
             namespace: namespace(slice.metadata.namespace),
-            service: labels
-                .remove("kubernetes.io/service-name")
-                .unwrap_or_default(),
+            service,
             family: Family {
                 address_type: slice.address_type,
                 foreign: manager.is_some_and(|name| name != "endpointslice-controller.k8s.io"),
-                endpoints: (slice.endpoints.into_iter().flatten())
+                endpoints: slice
+                    .endpoints
+                    .into_iter()
+                    .flatten()
                     .filter_map(endpoint)
                     .collect(),
             },
         }
     }
 }
-
-macro_rules! watchable {
-    ($wire:ty => $view:ty, $api:ty) => {
-        impl Wire for $wire {
-            type Api = $api;
-            type View = $view;
-        }
-    };
-}
-
-watchable!(WireNode => Node, k8s_openapi::api::core::v1::Node);
-watchable!(WireService => Service, k8s_openapi::api::core::v1::Service);
-watchable!(WireSlice => Slice, k8s_openapi::api::discovery::v1::EndpointSlice);
 
 #[cfg(test)]
 mod tests;

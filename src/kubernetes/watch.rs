@@ -1,43 +1,52 @@
 //! Keeps a view of some objects current, through any fault of the API server.
 
+mod list_splitter;
+mod stream;
+
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use k8s_openapi::Resource;
+use lastcall_core::text::segment;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch::Receiver;
 use tokio::time::{sleep, timeout};
 
-use super::feed::{self, Event, Events, Line};
-use super::{ApiError, Kube, segment};
+use self::stream::{Event, Events, Line};
+use super::client::{ApiError, Kube};
 
 /// How long one watch request lasts, and so how long a dead one can go unnoticed while idle.
 const WATCH_SECONDS: u32 = 120;
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
-/// It doubles each time it is spent: when many nodes go at once, the API server is slow.
+/// This timeout doubles each time it is spent: when many nodes go at once, the API server is slow.
 const URGENT_LIST_TIMEOUT: Duration = Duration::from_secs(5);
 /// A drain causes changes, so a watch that is quiet then may be dead. The wait doubles each time.
-const URGENT_QUIET: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(8));
-const RETRY: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(30));
+const FIRST_QUIET: Duration = Duration::from_secs(1);
+const LONGEST_QUIET: Duration = Duration::from_secs(8);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 /// The part of an API object that is parsed. The rest is skipped without being stored.
 pub trait Wire: DeserializeOwned + Send + 'static {
     /// The full type, which knows the object's URL.
     type Api: Resource;
+    /// What [`run`] turns each object into.
     type View: From<Self>;
 }
 
+/// What a watch reports.
 #[derive(Clone, Debug)]
 pub enum Change<T> {
-    /// Everything there is. It replaces what was known.
+    /// The complete list, which replaces what was known.
     Listed(Vec<T>),
     Applied(T),
-    /// In its last state.
+    /// An object was deleted, and this was its last state.
     Deleted(T),
     /// What is known may be stale until the next `Listed`.
     Failed(ApiError),
 }
 
+/// Which objects to watch, and how impatiently.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     pub fields: Option<String>,
@@ -73,85 +82,179 @@ impl Scope {
 }
 
 /// Watches across all namespaces, for ever.
-pub async fn run<W: Wire>(kube: Kube, scope: Scope, mut emit: impl FnMut(Change<W::View>)) {
-    let (url, seconds) = (
-        scope.url::<W::Api>(),
-        scope.watch_seconds.unwrap_or(WATCH_SECONDS),
-    );
-    let mut urgent = Urgency(scope.urgent);
-    let (mut retry, mut quiet, mut slow) = (RETRY.0, URGENT_QUIET.0, URGENT_LIST_TIMEOUT);
-    let start = || feed::follow(kube.client(), url.clone(), seconds);
+pub async fn run<W: Wire>(kube: Kube, scope: Scope, emit: impl FnMut(Change<W::View>)) {
+    run_as::<W, W::View>(kube, scope, emit).await;
+}
+
+/// As [`run`], but turns each object into a `V`.
+pub async fn run_as<W: Wire, V: From<W>>(
+    kube: Kube,
+    scope: Scope,
+    mut emit: impl FnMut(Change<V>),
+) {
+    let mut watcher = Watcher {
+        kube,
+        url: scope.url::<W::Api>(),
+        watch_seconds: scope.watch_seconds.unwrap_or(WATCH_SECONDS),
+        longest_retry: scope.longest_retry.unwrap_or(LONGEST_RETRY),
+        urgent: Urgency(scope.urgent),
+        retry: FIRST_RETRY,
+        quiet: FIRST_QUIET,
+        urgent_list_timeout: URGENT_LIST_TIMEOUT,
+    };
+    let mut state = watcher.list(None);
     loop {
-        let (mut events, mut listing) = (start(), Some(Vec::new()));
-        // A quiet watch is kept until a new list has come, since a list lacks the last state of
-        // what was deleted, and with it a pod's exit status.
-        let mut doubted = None;
-        let fault = loop {
-            // Once listed, the feed has a bound of its own.
-            let (limit, patience) = match listing {
-                Some(_) => (LIST_TIMEOUT, slow),
-                None => (Duration::MAX, quiet),
-            };
-            let event = tokio::select! {
-                biased;
-                event = next_of(&mut doubted) => match (event, doubted.take()) {
-                    (event @ Some(Ok(Event::Applied(_) | Event::Deleted(_))), Some(alive)) => {
-                        (events, listing) = (alive, None);
-                        Ok(event)
-                    }
-                    _ => continue,
-                },
-                event = timeout(limit, events.next()) => event,
-                () = urgent.for_at_least(patience) => {
-                    if listing.replace(Vec::new()).is_some() {
-                        slow = (slow * 2).min(LIST_TIMEOUT);
-                        break ApiError::timed_out(patience);
-                    }
-                    quiet = (quiet * 2).min(URGENT_QUIET.1);
-                    doubted = Some(std::mem::replace(&mut events, start()));
-                    continue;
-                }
-            };
-            let changed = |line: &[u8]| feed::parse::<Line<W>>(line).map(|line| line.object.into());
-            let change = match event {
-                Ok(Some(Ok(Event::Item(json)))) => feed::parse::<W>(&json).map(|object| {
-                    listing.get_or_insert_default().push(object.into());
-                    None
-                }),
-                Ok(Some(Ok(Event::Listed))) => {
-                    doubted = None;
-                    Ok(Some(Change::Listed(listing.take().unwrap_or_default())))
-                }
-                Ok(Some(Ok(Event::Applied(line)))) => changed(&line).map(Change::Applied).map(Some),
-                Ok(Some(Ok(Event::Deleted(line)))) => changed(&line).map(Change::Deleted).map(Some),
-                Ok(Some(Err(error))) => Err(error),
-                Ok(None) | Err(_) => Err(ApiError::timed_out(LIST_TIMEOUT)),
-            };
-            match change {
-                Ok(None) => {}
-                Ok(Some(list @ Change::Listed(_))) => emit(list),
-                Ok(Some(change)) => {
-                    (retry, quiet) = (RETRY.0, URGENT_QUIET.0 * 2);
-                    emit(change);
-                }
-                Err(error) => break error,
+        state = watcher.step::<W, V>(state, &mut emit).await;
+    }
+}
+
+enum State<V> {
+    /// A list is arriving.
+    Listing {
+        events: Events,
+        objects: Vec<V>,
+        /// A watch that went quiet is kept until the new list is complete. A list lacks the last
+        /// state of what was deleted, and with it a pod's exit status.
+        quiet_watch: Option<Events>,
+    },
+    /// The list is complete, and changes are arriving.
+    Watching(Events),
+    /// The list or the watch has failed. A new list follows after a wait.
+    Failed(ApiError),
+}
+
+struct Watcher {
+    kube: Kube,
+    url: String,
+    watch_seconds: u32,
+    longest_retry: Duration,
+    urgent: Urgency,
+    /// The wait after the next failure.
+    retry: Duration,
+    /// How long a watch may be silent while it is urgent.
+    quiet: Duration,
+    urgent_list_timeout: Duration,
+}
+
+impl Watcher {
+    fn list<V>(&self, quiet_watch: Option<Events>) -> State<V> {
+        State::Listing {
+            events: stream::follow(self.kube.client(), self.url.clone(), self.watch_seconds),
+            objects: Vec::new(),
+            quiet_watch,
+        }
+    }
+
+    /// Waits for the next thing to happen, emits any change, and returns the next state.
+    async fn step<W: Wire, V: From<W>>(
+        &mut self,
+        state: State<V>,
+        emit: &mut impl FnMut(Change<V>),
+    ) -> State<V> {
+        let next = match state {
+            State::Listing {
+                events,
+                objects,
+                quiet_watch,
+            } => {
+                self.continue_list::<W, V>(events, objects, quiet_watch, emit)
+                    .await
             }
-            if !urgent.now() {
-                (quiet, slow) = (URGENT_QUIET.0, URGENT_LIST_TIMEOUT);
+            State::Watching(events) => self.continue_watch::<W, V>(events, emit).await,
+            State::Failed(error) => {
+                self.kube.note_failure(&error);
+                // An expired watch is routine, and the new list follows shortly.
+                if !error.is(410) {
+                    emit(Change::Failed(error));
+                }
+                self.back_off().await;
+                return self.list(None);
             }
         };
-        drop((events, doubted));
-        kube.note_failure(&fault);
-        // An expired watch is routine, and the new list follows shortly.
-        if !fault.is(410) {
-            emit(Change::Failed(fault));
+        if !self.urgent.now() {
+            self.quiet = FIRST_QUIET;
+            self.urgent_list_timeout = URGENT_LIST_TIMEOUT;
         }
+        next.unwrap_or_else(State::Failed)
+    }
+
+    async fn continue_list<W: Wire, V: From<W>>(
+        &mut self,
+        mut events: Events,
+        mut objects: Vec<V>,
+        mut quiet_watch: Option<Events>,
+        emit: &mut impl FnMut(Change<V>),
+    ) -> Result<State<V>, ApiError> {
+        let patience = self.urgent_list_timeout;
+        let event = tokio::select! {
+            biased;
+            event = next_of(&mut quiet_watch) => return match (event, quiet_watch) {
+                // The quiet watch was alive after all, so the list is not needed.
+                (Some(Ok(change)), Some(watch)) => self.changed::<W, V>(change, watch, emit),
+                _ => Ok(State::Listing { events, objects, quiet_watch: None }),
+            },
+            event = timeout(LIST_TIMEOUT, events.next()) => event.ok().flatten(),
+            () = self.urgent.for_at_least(patience) => {
+                self.urgent_list_timeout = (patience * 2).min(LIST_TIMEOUT);
+                return Err(ApiError::timed_out(patience));
+            }
+        };
+        if let Event::Item(json) = event.ok_or_else(|| ApiError::timed_out(LIST_TIMEOUT))?? {
+            objects.push(stream::parse::<W>(&json)?.into());
+            return Ok(State::Listing {
+                events,
+                objects,
+                quiet_watch,
+            });
+        }
+        emit(Change::Listed(objects));
+        Ok(State::Watching(events))
+    }
+
+    /// The stream bounds each watch request itself, so there is no timeout here.
+    async fn continue_watch<W: Wire, V: From<W>>(
+        &mut self,
+        mut events: Events,
+        emit: &mut impl FnMut(Change<V>),
+    ) -> Result<State<V>, ApiError> {
+        let event = tokio::select! {
+            biased;
+            event = events.next() => event,
+            () = self.urgent.for_at_least(self.quiet) => {
+                self.quiet = (self.quiet * 2).min(LONGEST_QUIET);
+                return Ok(self.list(Some(events)));
+            }
+        };
+        let change = event.ok_or_else(|| ApiError::timed_out(LIST_TIMEOUT))??;
+        self.changed::<W, V>(change, events, emit)
+    }
+
+    /// Emits a change that came from `watch`, which shows that the watch works.
+    fn changed<W: Wire, V: From<W>>(
+        &mut self,
+        event: Event,
+        watch: Events,
+        emit: &mut impl FnMut(Change<V>),
+    ) -> Result<State<V>, ApiError> {
+        let object = |line: &[u8]| stream::parse::<Line<W>>(line).map(|line| line.object.into());
+        match event {
+            Event::Applied(line) => emit(Change::Applied(object(&line)?)),
+            Event::Deleted(line) => emit(Change::Deleted(object(&line)?)),
+            Event::Item(_) | Event::Listed => {}
+        }
+        self.retry = FIRST_RETRY;
+        self.quiet = FIRST_QUIET * 2;
+        Ok(State::Watching(watch))
+    }
+
+    async fn back_off(&mut self) {
         // Jitter keeps a whole cluster's agents from returning at once.
+        let wait = self.retry.mul_f64(0.5 + fastrand::f64() / 2.0);
         tokio::select! {
-            () = sleep(retry.mul_f64(0.5 + fastrand::f64() / 2.0)) => {}
-            () = urgent.for_at_least(RETRY.0) => {}
+            () = sleep(wait) => {}
+            () = self.urgent.for_at_least(FIRST_RETRY) => {}
         }
-        retry = (retry * 2).min(scope.longest_retry.unwrap_or(RETRY.1));
+        self.retry = (self.retry * 2).min(self.longest_retry);
     }
 }
 
@@ -162,6 +265,7 @@ async fn next_of(stream: &mut Option<Events>) -> Option<Result<Event, ApiError>>
     }
 }
 
+/// Whether a drain is under way, for a watch that has been told.
 struct Urgency(Option<Receiver<bool>>);
 
 impl Urgency {
@@ -169,6 +273,7 @@ impl Urgency {
         self.0.as_ref().is_some_and(|urgent| *urgent.borrow())
     }
 
+    /// Completes `time` after the watch is or becomes urgent.
     async fn for_at_least(&mut self, time: Duration) {
         if let Some(urgent) = &mut self.0
             && urgent.wait_for(|urgent| *urgent).await.is_ok()

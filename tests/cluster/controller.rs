@@ -2,7 +2,7 @@
 
 mod pools;
 mod record;
-mod solo;
+mod standalone;
 mod wave;
 
 use std::sync::{Arc, Mutex};

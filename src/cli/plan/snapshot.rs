@@ -14,8 +14,9 @@ use serde_json::Value;
 use crate::kubernetes::export_file::{ExportFiles, Object};
 use crate::kubernetes::installed_config::{self, InstalledConfig, WireConfigMap};
 use crate::kubernetes::nodes::WireNode;
+use crate::kubernetes::pdbs::WireBudget;
 use crate::kubernetes::pods::{self, WirePod};
-use crate::kubernetes::related::{Service, WireBudget, WireService};
+use crate::kubernetes::services::{Service, WireService};
 use crate::kubernetes::topology::Objects;
 use crate::kubernetes::{ApiError, Kube, list};
 

@@ -10,6 +10,7 @@ use anyhow::Context;
 use clap::Args;
 use http::Method;
 use lastcall_core::config::LoadBalancerMode;
+use lastcall_core::controller::election::LEASE_NAME;
 use lastcall_core::protocol::{self, APP_LABEL, AckResult, COMPONENT_LABEL, Edit, Node};
 use lastcall_core::text::{segment, span};
 use serde::Deserialize;
@@ -17,9 +18,9 @@ use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep};
 
 use super::{list, restore_each, say, verdict};
+use crate::balancer::restore_all;
 use crate::cli::Verdict;
 use crate::cloud::azure::imds;
-use crate::controller;
 use crate::kubernetes::{Kube, installed_config, nodes};
 
 /// A controller exits within seconds, but its pod's grace period is 30 s.
@@ -51,7 +52,11 @@ pub async fn run(kube: &Kube, options: &Options) -> anyhow::Result<Verdict> {
     let namespace = segment(&options.namespace);
     check_installation(kube, options).await?;
     let before = list(kube).await?;
-    let is_down = |node: &&Node| (node.ack.get()).is_some_and(|ack| ack.result == AckResult::Down);
+    let is_down = |node: &&Node| {
+        node.ack
+            .get()
+            .is_some_and(|ack| ack.result == AckResult::Down)
+    };
     if let (Some(node), None) = (before.iter().find(is_down), &options.config) {
         anyhow::bail!(
             "{} is Down in its load balancers, and would stay so; pass the controller's --config, with its Azure identity, or use helm uninstall",
@@ -64,13 +69,17 @@ pub async fn run(kube: &Kube, options: &Options) -> anyhow::Result<Verdict> {
         ("deployments", "controller", CONTROLLER_EXIT),
     ] {
         let path = format!("/apis/apps/v1/namespaces/{namespace}/{kind}/lastcall-{component}");
-        say(&match delete(kube, &path).await? {
-            true => format!("Deleted lastcall-{component}."),
-            false => format!("There is no lastcall-{component} in the namespace {namespace}."),
-        });
+        if delete(kube, &path).await? {
+            say(&format!("Deleted lastcall-{component}."));
+        } else {
+            say(&format!(
+                "There is no lastcall-{component} in the namespace {namespace}."
+            ));
+        }
         let left = wait_for_exit(kube, &namespace, component, wait).await?;
         if !left.is_empty() {
-            let (nodes, wait) = (left.join(", "), span(wait));
+            let nodes = left.join(", ");
+            let wait = span(wait);
             say(&format!(
                 "After {wait} the {component} still runs on {nodes}. Uninstall again when it has finished."
             ));
@@ -82,7 +91,7 @@ pub async fn run(kube: &Kube, options: &Options) -> anyhow::Result<Verdict> {
     let mut fine = restore_each(kube, &nodes, without_notice_and_ack).await;
     if settings.load_balancer.mode == LoadBalancerMode::AdminState {
         let imds = options.imds_url.as_str();
-        match controller::release_all(&settings.load_balancer, imds, &nodes).await {
+        match restore_all(&settings.load_balancer, imds, &nodes).await {
             Ok(count) => say(&format!(
                 "Backend entries put back into their pools: {count}."
             )),
@@ -95,7 +104,7 @@ pub async fn run(kube: &Kube, options: &Options) -> anyhow::Result<Verdict> {
         }
     }
     let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
-    delete(kube, &format!("{leases}/lastcall-controller")).await?;
+    delete(kube, &format!("{leases}/{LEASE_NAME}")).await?;
     Ok(verdict(fine))
 }
 
@@ -134,7 +143,7 @@ fn without_notice_and_ack(node: &Node) -> Option<Edit> {
     })
 }
 
-/// Whether there was anything to delete.
+/// Deletes an object, and returns whether there was anything to delete.
 async fn delete(kube: &Kube, path: &str) -> anyhow::Result<bool> {
     let reply = kube.send::<IgnoredAny>(Method::DELETE, path, "application/json", None);
     match reply.await {

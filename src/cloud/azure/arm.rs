@@ -1,15 +1,17 @@
-//! Azure Resource Manager: the backend pools of load balancers, and the tokens to reach them.
+//! Azure Resource Manager (ARM): the backend pools of load balancers, and the tokens to reach them.
 
+mod actions;
 mod client;
 mod cloud;
-pub mod fault;
+pub mod error_reply;
+mod http;
 mod identity;
+mod json;
+mod load_balancers;
 mod nics;
 pub mod permissions;
 pub mod reply;
 
-pub use client::{Arm, Requests};
+pub use client::Requests;
 pub use cloud::Cloud;
-use lastcall_core::balancer::{
-    AdminState, ArmError, ArmErrorKind, BalancerId, Group, Owner, Pool, Scope, ids,
-};
+pub use load_balancers::Arm;

@@ -33,7 +33,9 @@ impl Cloud {
     pub fn choose(endpoint: Option<&str>, authority: Option<&str>) -> Result<Self, String> {
         let find = |given: Option<&str>, column: usize| {
             let given = Url::parse(given?).ok();
-            (CLOUDS.into_iter()).find(|cloud| Url::parse(cloud[column]).ok() == given)
+            CLOUDS
+                .into_iter()
+                .find(|cloud| Url::parse(cloud[column]).ok() == given)
         };
         let known = find(endpoint, 0).or(find(authority, 2));
         let [usual_endpoint, audience, usual_authority] = known.unwrap_or(CLOUDS[0]);
@@ -43,14 +45,15 @@ impl Cloud {
             url.scheme() == "https" || (url.scheme() == "http" && local)
         };
         Ok(Self {
-            endpoint: (endpoint.filter(is_private))
+            endpoint: endpoint
+                .filter(is_private)
                 .ok_or("loadBalancer.endpoint must be an https:// URL")?,
             audience,
             authority: authority.unwrap_or(usual_authority).into(),
         })
     }
 
-    /// `link`, if it is on the endpoint and so may be sent the token.
+    /// Parses `link`, if it is on the endpoint and so may be sent the token.
     pub fn own_url(&self, link: &str) -> Option<Url> {
         let url = Url::parse(link).ok()?;
         let plain = url.username().is_empty() && url.password().is_none();

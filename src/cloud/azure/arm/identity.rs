@@ -16,11 +16,13 @@ use azure_identity::{
     ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId,
     WorkloadIdentityCredential, WorkloadIdentityCredentialOptions,
 };
+use lastcall_core::balancer::{ArmError, ArmErrorKind};
 use lastcall_core::text::causes;
 use reqwest::Url;
 use tokio::time::timeout;
 
-use super::{ArmError, ArmErrorKind, Cloud, client};
+use super::cloud::Cloud;
+use super::http;
 use crate::files::variable;
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -56,7 +58,7 @@ impl Tokens {
         self.good_for(RENEW_SECONDS).await.map(drop)
     }
 
-    /// For a token that ARM has rejected.
+    /// Drops a token that ARM has rejected.
     pub fn forget(&self, rejected: &Secret) {
         self.current().take_if(|current| current.token == *rejected);
     }
@@ -94,7 +96,7 @@ impl Tokens {
     /// A new credential each time has no stale token, and reads a rotated token file.
     async fn fetch(&self) -> Result<AccessToken, ArmError> {
         let (how, fix, credential) = self.credential();
-        let fault = |kind, why: String| {
+        let failure = |kind, why: String| {
             // Further lines are trace ids and links.
             let why = lastcall_core::text::clip(why.lines().next().unwrap_or_default(), 350);
             ArmError::new(
@@ -103,7 +105,7 @@ impl Tokens {
             )
         };
         let credential =
-            credential.map_err(|error| fault(ArmErrorKind::Refused, causes(&error)))?;
+            credential.map_err(|error| failure(ArmErrorKind::Refused, causes(&error)))?;
         let scope = format!("{}/.default", self.cloud.audience);
         // On a task of its own, since the library panics on an absurd expiry time.
         let mut task = tokio::task::JoinSet::new();
@@ -112,11 +114,14 @@ impl Tokens {
             Some(Ok(Ok(token))) => Ok(token),
             Some(Ok(Err(error))) => Err(match root(&error) {
                 root if *root.kind() == ErrorKind::Credential => {
-                    fault(ArmErrorKind::Refused, root.to_string())
+                    failure(ArmErrorKind::Refused, root.to_string())
                 }
-                root => fault(ArmErrorKind::Unavailable, root.to_string()),
+                root => failure(ArmErrorKind::Unavailable, root.to_string()),
             }),
-            _ => Err(fault(ArmErrorKind::Unavailable, "unreadable reply".into())),
+            _ => Err(failure(
+                ArmErrorKind::Unavailable,
+                "unreadable reply".into(),
+            )),
         }
     }
 
@@ -124,7 +129,7 @@ impl Tokens {
         let mut authority = CustomConfiguration::default();
         authority.authority_host.clone_from(&self.cloud.authority);
         let options = |client, imds| ClientOptions {
-            transport: Some(Transport::new(Arc::new(Courier { client, imds }))),
+            transport: Some(Transport::new(Arc::new(TokenTransport { client, imds }))),
             retry: RetryOptions::none(),
             cloud: Some(Arc::new(authority.clone().into())),
             ..ClientOptions::default()
@@ -149,7 +154,7 @@ impl Tokens {
             let fix = "check AZURE_CLIENT_ID, AZURE_TENANT_ID and AZURE_CLIENT_SECRET";
             return ("a client secret", fix, made.map(|made| made as _));
         }
-        let direct = client::builder().no_proxy().tls_certs_only([]).build();
+        let direct = http::builder().no_proxy().tls_certs_only([]).build();
         let made = direct.map_err(unreachable).and_then(|direct| {
             ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions {
                 user_assigned_id: client_id.map(UserAssignedId::ClientId),
@@ -161,12 +166,12 @@ impl Tokens {
     }
 }
 
-/// What the library wraps in its own advice.
+/// The error that the library has wrapped in its own advice.
 fn root(error: &azure_core::Error) -> &azure_core::Error {
     error.downcast_ref().map_or(error, root)
 }
 
-/// Not `Io`, which the library would retry for over a minute.
+/// An error that may pass. Its kind is not `Io`, which the library would retry for over a minute.
 fn passing(why: String) -> azure_core::Error {
     azure_core::Error::with_message(ErrorKind::Other, why)
 }
@@ -175,7 +180,7 @@ fn unreachable(error: reqwest::Error) -> azure_core::Error {
     passing(causes(&error.without_url()))
 }
 
-/// Read here, since the library cannot read a description that has a line break, and loses the status.
+/// Reads a refusal. The library cannot read a description with a line break, and loses the status.
 fn refusal(status: u16, body: &[u8]) -> azure_core::Error {
     let body: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
     let why = body["error_description"]
@@ -190,13 +195,13 @@ fn refusal(status: u16, body: &[u8]) -> azure_core::Error {
 
 /// Carries the library's requests. Its metadata address is a constant, which `imds` replaces.
 #[derive(Debug)]
-struct Courier {
+struct TokenTransport {
     client: reqwest::Client,
     imds: Option<Url>,
 }
 
 #[async_trait::async_trait]
-impl HttpClient for Courier {
+impl HttpClient for TokenTransport {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
         let mut outgoing = match (&self.imds, request.body()) {
             (Some(imds), _) => {
@@ -212,7 +217,9 @@ impl HttpClient for Courier {
         }
         let reply = outgoing.send().await.map_err(unreachable)?;
         let status = reply.status().as_u16();
-        let body = (client::read(reply).await).map_err(|fault| passing(fault.message))?;
+        let body = http::read(reply)
+            .await
+            .map_err(|error| passing(error.message))?;
         if !(200..300).contains(&status) {
             return Err(refusal(status, &body));
         }

@@ -1,23 +1,10 @@
 //! Asks Azure what this identity may do, so that a missing role shows before the first eviction.
 
-use serde::Deserialize;
+use lastcall_core::balancer::{ArmError, Scope, ids};
 
-use super::{Arm, ArmError, Scope, ids, reply};
-
-pub const LIST: &str = "Microsoft.Network/loadBalancers/read";
-pub const READ: &str = "Microsoft.Network/loadBalancers/backendAddressPools/read";
-pub const WRITE: &str = "Microsoft.Network/loadBalancers/backendAddressPools/write";
-pub const READ_NICS: &str = "Microsoft.Network/networkInterfaces/read";
-pub const JOIN: &str = "Microsoft.Network/virtualNetworks/joinLoadBalancer/action";
-const ASK: &str = "Microsoft.Authorization/permissions/read";
-
-/// What one role allows.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Grant {
-    actions: Vec<String>,
-    not_actions: Vec<String>,
-}
+use super::actions::{JOIN, LIST, READ, READ_PERMISSIONS, WRITE};
+use super::client::Client;
+use super::reply::{self, Grant};
 
 impl Grant {
     fn allows(&self, action: &str) -> bool {
@@ -26,9 +13,10 @@ impl Grant {
     }
 }
 
-/// `*` stands for any text, and case is ignored.
+/// Whether `pattern` covers `action`. `*` stands for any text, and case is ignored.
 fn covers(pattern: &str, action: &str) -> bool {
-    let (pattern, action) = (pattern.to_lowercase(), action.to_lowercase());
+    let pattern = pattern.to_lowercase();
+    let action = action.to_lowercase();
     let mut parts = pattern.split('*');
     let Some(rest) = action.strip_prefix(parts.next().unwrap_or_default()) else {
         return false;
@@ -40,7 +28,7 @@ fn covers(pattern: &str, action: &str) -> bool {
     rest.is_some_and(|rest| rest.ends_with(last))
 }
 
-impl Arm {
+impl Client {
     /// One sentence for each needed action that no role grants. Deny assignments do not show here.
     pub async fn missing_rights(&self, scope: &Scope) -> Result<Vec<String>, ArmError> {
         let (path, needed) = match scope {
@@ -53,14 +41,16 @@ impl Arm {
         let list = format!("{path}/providers/Microsoft.Authorization/permissions");
         let url = self.url(&list, "2022-04-01");
         let grants = match self.list("permissions", url, reply::grants).await {
-            Err(fault) if fault.code == "AuthorizationFailed" => {
+            Err(error) if error.code == "AuthorizationFailed" => {
                 return Ok(vec![format!(
-                    "the Azure identity has no role on {path}, or one that lacks {ASK}; assign it lastcall's role there"
+                    "the Azure identity has no role on {path}, or one that lacks {READ_PERMISSIONS}; assign it lastcall's role there"
                 )]);
             }
             grants => grants?,
         };
-        let missing = (needed.iter()).filter(|action| !grants.iter().any(|g| g.allows(action)));
+        let missing = needed
+            .iter()
+            .filter(|action| !grants.iter().any(|g| g.allows(action)));
         let sentence = |action| {
             format!("the Azure identity lacks {action}; assign it a role with that on {path}")
         };

@@ -1,16 +1,12 @@
 //! Reads the bodies of ARM's replies. No I/O.
 
+use lastcall_core::balancer::{ArmError, Pool, ids};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::fault::field;
-use super::permissions::Grant;
-use super::{ArmError, ArmErrorKind, Pool, ids};
-
-/// The longest body that is read: three times a NIC-based pool of 5,000 VMs. Nesting is limited to
-/// 128 levels by the JSON parser.
-pub const MAX_BYTES: usize = 16 << 20;
+use super::error_reply;
+pub use super::json::MAX_BYTES;
+use super::json::{field, json};
 
 /// One page of a list.
 #[derive(Debug, Deserialize)]
@@ -20,6 +16,7 @@ pub struct Page<T> {
     pub next: Option<String>,
 }
 
+/// A load balancer, as its resource group lists it.
 #[derive(Debug, Deserialize)]
 pub struct Balancer {
     pub name: String,
@@ -47,11 +44,22 @@ impl From<Value> for Nic {
     fn from(nic: Value) -> Self {
         Self {
             id: nic["id"].as_str().unwrap_or_default().to_lowercase(),
-            vm: (nic["properties"]["virtualMachine"]["id"].as_str()).map(str::to_lowercase),
+            vm: nic["properties"]["virtualMachine"]["id"]
+                .as_str()
+                .map(str::to_lowercase),
         }
     }
 }
 
+/// What one role allows.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Grant {
+    pub actions: Vec<String>,
+    pub not_actions: Vec<String>,
+}
+
+/// The state of the asynchronous operation that a write starts.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Operation {
     Running,
@@ -84,41 +92,23 @@ pub fn operation(body: &[u8]) -> Result<Operation, ArmError> {
     let status = field(&body, "status").and_then(Value::as_str);
     Ok(match status.map(str::to_lowercase).as_deref() {
         Some("succeeded") => Operation::Succeeded,
-        Some("failed") => Operation::Failed(super::fault::from_operation(false, &body)),
-        Some("canceled") => Operation::Failed(super::fault::from_operation(true, &body)),
+        Some("failed") => Operation::Failed(error_reply::from_operation(false, &body)),
+        Some("canceled") => Operation::Failed(error_reply::from_operation(true, &body)),
         _ => Operation::Running,
     })
 }
 
-pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ArmError> {
-    if body.len() > MAX_BYTES {
-        return Err(too_long());
-    }
-    let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body);
-    serde_json::from_slice(body).map_err(|error| {
-        ArmError::new(
-            ArmErrorKind::Unavailable,
-            format!("unreadable reply: {error}"),
-        )
-    })
-}
-
-pub(super) fn too_long() -> ArmError {
-    let limit = MAX_BYTES >> 20;
-    ArmError::new(
-        ArmErrorKind::Refused,
-        format!("the reply is longer than {limit} MiB"),
-    )
-}
-
 #[cfg(test)]
 mod tests {
+    use lastcall_core::balancer::ArmErrorKind;
+
+    use super::super::json::too_long;
     use super::*;
 
     #[test]
     fn only_three_statuses_end_an_operation() {
         let kind = |body: &str| match operation(body.as_bytes()).unwrap() {
-            Operation::Failed(fault) => fault.kind.as_str(),
+            Operation::Failed(error) => error.kind.as_str(),
             Operation::Running => "running",
             Operation::Succeeded => "succeeded",
         };

@@ -3,62 +3,67 @@
 //! The rules run on a thread of their own, so that a large cluster cannot delay an ack.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
 use lastcall_core::topology::{self, Cluster, Finding, Node, Rule, Service, ServiceRef, Status};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::driver::Driver;
-use super::feeds::follow;
-use crate::kubernetes::Kube;
+use crate::balancer::driver::Driver;
 use crate::kubernetes::events::{Event, Recorder, Subject};
-use crate::kubernetes::topology::{Objects, Slice, WireNode, WireService, WireSlice};
-use crate::kubernetes::watch::{Change, Scope};
+use crate::kubernetes::topology::{Objects, Slice};
+use crate::kubernetes::watch::Change;
 
-/// By `rule` and `status`.
+/// The number of findings, by `rule` and `status`.
 pub type Findings = Family<[(&'static str, &'static str); 2], Gauge>;
 
 const TICK: Duration = Duration::from_millis(500);
 /// The pause after a count, as a multiple of the time it took. That keeps it to 2% of a core.
 const REST: u32 = 50;
-/// For the nodes that are marked together. Losing a zone could otherwise name every Service.
+/// Nodes that are marked together share this many Events. Losing a zone could name every Service.
 const MAX_EVENTS: usize = 50;
 /// A leader whose own node is marked resigns, so its successor may have to send the Events.
 const HANDOVER: Duration = Duration::from_secs(10);
 
-enum Update {
+/// A change from one of the controller's watches.
+pub enum Update {
     Node(Change<Node>),
     Service(Change<Service>),
     Slice(Change<Slice>),
 }
 
-pub async fn run(kube: Kube, driver: Driver, events: Recorder, findings: Findings) {
-    let (sender, updates) = channel();
-    let thread = std::thread::Builder::new().name("advice".into());
-    if let Err(error) = thread.spawn(move || advise(&updates, &driver, &events, &findings)) {
-        return tracing::warn!("there will be no topology advice: {error}");
+/// A handle on the thread that runs the rules. The thread ends when this is dropped.
+pub struct TopologyMonitor(Sender<Update>);
+
+impl TopologyMonitor {
+    pub fn start(driver: Driver, events: Recorder, findings: Findings) -> Self {
+        let (sender, updates) = channel();
+        let thread = std::thread::Builder::new().name("topology".into());
+        if let Err(error) = thread.spawn(move || monitor(&updates, &driver, &events, &findings)) {
+            tracing::warn!("there will be no topology advice: {error}");
+        }
+        Self(sender)
     }
-    let send = |update| drop(sender.send(update));
-    tokio::join!(
-        follow::<WireNode>(kube.clone(), Scope::default(), |c| send(Update::Node(c))),
-        follow::<WireService>(kube.clone(), Scope::default(), |c| send(Update::Service(c))),
-        follow::<WireSlice>(kube, Scope::default(), |c| send(Update::Slice(c))),
-    );
+
+    pub fn send(&self, update: Update) {
+        // The update is dropped if the thread could not be started.
+        let _ = self.0.send(update);
+    }
 }
 
-fn advise(updates: &Receiver<Update>, driver: &Driver, events: &Recorder, findings: &Findings) {
+fn monitor(updates: &Receiver<Update>, driver: &Driver, events: &Recorder, findings: &Findings) {
     let mut known = Known::default();
     let mut unsent = Vec::new();
-    let (mut changed, mut next_count) = (false, Instant::now());
+    let mut changed = false;
+    let mut next_count = Instant::now();
     loop {
         let batch: Vec<_> = match updates.recv_timeout(TICK) {
             Ok(first) => std::iter::once(first).chain(updates.try_iter()).collect(),
             Err(RecvTimeoutError::Timeout) => Vec::new(),
             Err(RecvTimeoutError::Disconnected) => return,
         };
-        // Before the batch is applied, since it may already hold the drain's effects.
+        // Risks are judged before the batch is applied, since it may already hold the drain's effects.
         let risks = known.risks(&batch).into_iter();
         unsent.extend(risks.map(|event| (Instant::now(), event)));
         unsent.retain(|(since, _)| since.elapsed() < HANDOVER);
@@ -71,7 +76,8 @@ fn advise(updates: &Receiver<Update>, driver: &Driver, events: &Recorder, findin
         let start = Instant::now();
         if changed && start >= next_count && known.nodes.is_some() {
             count(&known.cluster(), findings);
-            (changed, next_count) = (false, start + TICK.max(start.elapsed() * REST));
+            changed = false;
+            next_count = start + TICK.max(start.elapsed() * REST);
         }
     }
 }
@@ -81,12 +87,14 @@ fn count(cluster: &Cluster, findings: &Findings) {
     for rule in Rule::all() {
         for status in [Status::Fail, Status::Warn, Status::Unknown] {
             let labels = [("rule", rule.as_str()), ("status", status.as_str())];
-            (findings.get_or_create(&labels)).set(report.count(rule, status) as i64);
+            findings
+                .get_or_create(&labels)
+                .set(report.count(rule, status) as i64);
         }
     }
 }
 
-/// By UID. Absent until it has been listed.
+/// The objects of one kind by UID, or `None` until they have been listed.
 type Cache<T> = Option<HashMap<String, T>>;
 
 #[derive(Default)]
@@ -97,7 +105,7 @@ struct Known {
 }
 
 impl Known {
-    /// Gives whether anything that the rules read may have changed.
+    /// Applies an update, and returns whether anything that the rules read may have changed.
     fn apply(&mut self, update: Update) -> bool {
         match update {
             Update::Node(change) => apply(&mut self.nodes, change, |it| &it.uid),
@@ -119,7 +127,7 @@ impl Known {
         objects.into_cluster()
     }
 
-    /// What the drains that begin in `batch` cause.
+    /// The Events about the risks of the drains that begin in `batch`.
     fn risks(&self, batch: &[Update]) -> Vec<Event> {
         let nodes = batch.iter().flat_map(|update| match update {
             Update::Node(Change::Listed(nodes)) => nodes.as_slice(),

@@ -2,7 +2,7 @@
 
 use lab::Imds;
 use lab::arm::{Call, Fault, Member};
-use lastcall::controller::{release_all, solo};
+use lastcall::balancer::{restore_all, standalone};
 use lastcall_core::config::{LoadBalancer, LoadBalancerMode};
 use lastcall_core::protocol::{Ack, AckResult, Node, Notice};
 use tokio::sync::watch;
@@ -55,7 +55,7 @@ impl Vm {
         self.node.send_modify(|node| node.notice = notice.into());
         let ack = self.ack.clone();
         let set_ack = move |new| drop(ack.send_replace(new));
-        tokio::spawn(solo::run(
+        tokio::spawn(standalone::run(
             self.settings(),
             self.imds.url(),
             self.node.subscribe(),
@@ -244,7 +244,7 @@ async fn an_uninstall_lifts_only_the_clusters_own_downs() {
     vm.arm.fail(Call::Write, "", Fault::Cancel, 1);
     let nodes = [vm.node.borrow().clone()];
     assert_eq!(
-        release_all(&vm.settings(), &vm.imds.url(), &nodes)
+        restore_all(&vm.settings(), &vm.imds.url(), &nodes)
             .await
             .unwrap(),
         2

@@ -1,4 +1,4 @@
-//! Performs the machine's ARM calls, keeps the token warm, and checks the identity's rights.
+//! Performs the reconcilers' ARM calls, keeps the token warm, and checks the identity's rights.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,15 +20,15 @@ const RECHECK_RIGHTS: Duration = Duration::from_mins(10);
 /// Each request has its own bound. This one is for a list of very many slow pages.
 const CALL_LIMIT: Duration = Duration::from_secs(90);
 
-/// Dropping it ends its tasks.
-pub struct Azure {
+/// The tasks that talk to Resource Manager. Dropping this ends them.
+pub struct ArmCalls {
     /// A client that cannot be built refuses every call, so that acks say why.
     arm: Result<Arc<Arm>, ArmError>,
     scopes: watch::Sender<BTreeSet<Scope>>,
     tasks: JoinSet<()>,
 }
 
-impl Azure {
+impl ArmCalls {
     /// `problems` counts missing rights and a missing token.
     pub fn start(
         settings: &LoadBalancer,
@@ -37,12 +37,12 @@ impl Azure {
         problems: Gauge,
     ) -> Self {
         let arm = Arm::new(settings.endpoint.as_deref(), imds_url, requests);
-        let arm = (arm.map(Arc::new)).map_err(|why| ArmError::new(ArmErrorKind::Refused, why));
+        let arm = arm.map(Arc::new);
         let (scopes, to_check) = watch::channel(BTreeSet::new());
         let mut tasks = JoinSet::new();
         match &arm {
             Ok(arm) => drop(tasks.spawn(upkeep(arm.clone(), to_check, problems))),
-            Err(fault) => tracing::error!("{fault}"),
+            Err(error) => tracing::error!("{error}"),
         }
         Self { arm, scopes, tasks }
     }
@@ -81,14 +81,15 @@ async fn bounded<T>(call: impl Future<Output = Result<T, ArmError>>) -> Result<T
     timeout(CALL_LIMIT, call).await.map_err(late)?
 }
 
+/// Renews the token and checks the rights, and logs each problem once.
 async fn upkeep(arm: Arc<Arm>, mut scopes: watch::Receiver<BTreeSet<Scope>>, gauge: Gauge) {
     let mut passed = BTreeMap::<Scope, Instant>::new();
-    let mut told = BTreeSet::new();
+    let mut logged = BTreeSet::new();
     loop {
         let mut wanted = scopes.borrow_and_update().clone();
         let mut problems = BTreeSet::new();
-        if let Err(fault) = arm.renew_token().await {
-            problems.insert(fault.message);
+        if let Err(error) = arm.renew_token().await {
+            problems.insert(error.message);
             wanted.clear();
         }
         passed.retain(|scope, at| wanted.contains(scope) && at.elapsed() < RECHECK_RIGHTS);
@@ -100,23 +101,23 @@ async fn upkeep(arm: Arc<Arm>, mut scopes: watch::Receiver<BTreeSet<Scope>>, gau
                     continue;
                 }
                 Ok(_) => tracing::debug!(?scope, "the Azure identity has the rights it needs"),
-                Err(fault) => {
-                    tracing::warn!("cannot check the Azure identity's rights: {fault}");
-                    if !matches!(fault.kind, ArmErrorKind::Refused | ArmErrorKind::NotFound) {
+                Err(error) => {
+                    tracing::warn!("cannot check the Azure identity's rights: {error}");
+                    if !matches!(error.kind, ArmErrorKind::Refused | ArmErrorKind::NotFound) {
                         continue;
                     }
                 }
             }
             passed.insert(scope, Instant::now());
         }
-        for problem in problems.difference(&told) {
+        for problem in problems.difference(&logged) {
             tracing::error!("{problem}");
         }
-        if problems.is_empty() && !told.is_empty() {
+        if problems.is_empty() && !logged.is_empty() {
             tracing::info!("the Azure identity works now");
         }
         gauge.set(problems.len() as i64);
-        told = problems;
+        logged = problems;
         if let Ok(Err(_)) = timeout(UPKEEP, scopes.changed()).await {
             return;
         }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 const ITEM_DEPTH: usize = 3;
 
 #[derive(Default)]
-pub struct Splitter {
+pub struct ListSplitter {
     depth: usize,
     in_array: bool,
     in_string: bool,
@@ -15,7 +15,7 @@ pub struct Splitter {
     rest: Vec<u8>,
 }
 
-impl Splitter {
+impl ListSplitter {
     /// Adds to `items` those that `chunk` completes.
     pub fn push(&mut self, chunk: &[u8], items: &mut VecDeque<Vec<u8>>) {
         // Where the bytes begin that have yet to be kept.
@@ -46,12 +46,14 @@ impl Splitter {
                 _ => {}
             }
         }
-        match self.depth >= ITEM_DEPTH && self.in_array {
-            true => self.item.extend_from_slice(&chunk[from..]),
-            false => self.rest.extend_from_slice(&chunk[from..]),
+        if self.depth >= ITEM_DEPTH && self.in_array {
+            self.item.extend_from_slice(&chunk[from..]);
+        } else {
+            self.rest.extend_from_slice(&chunk[from..]);
         }
     }
 
+    /// The number of bytes that are buffered.
     pub fn held(&self) -> usize {
         self.item.len() + self.rest.len()
     }
@@ -70,7 +72,7 @@ mod tests {
     use super::*;
 
     fn split(text: &[u8], size: usize) -> (Vec<Vec<u8>>, Vec<u8>) {
-        let (mut splitter, mut items) = (Splitter::default(), VecDeque::new());
+        let (mut splitter, mut items) = (ListSplitter::default(), VecDeque::new());
         for chunk in text.chunks(size) {
             splitter.push(chunk, &mut items);
         }

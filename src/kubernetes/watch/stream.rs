@@ -9,17 +9,16 @@ use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, StreamExt};
-use lastcall_core::text::causes;
+use lastcall_core::text::{causes, segment};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::split::Splitter;
-use super::{ApiError, segment};
+use super::list_splitter::ListSplitter;
+use crate::kubernetes::client::ApiError;
+use crate::kubernetes::page::Position;
 
-/// A node's pods fit one page, which the API server can then serve from its cache.
-const PAGE_SIZE: u32 = 500;
-/// Many times what etcd stores.
+/// This limit is many times what etcd stores.
 const LARGEST_OBJECT: usize = 16 << 20;
 /// A watch that is silent for this long past its end is dead.
 const OVERDUE: Duration = Duration::from_secs(5);
@@ -35,13 +34,13 @@ pub enum Event {
     Deleted(Vec<u8>),
 }
 
-/// It ends with its first error.
+/// The stream ends with its first error.
 pub type Events = BoxStream<'static, Result<Event, ApiError>>;
 type Body = Pin<Box<dyn AsyncBufRead + Send>>;
 
-/// `url` ends in `?` or `&`. Only a watch has a time limit here.
+/// Lists and then watches `url`, which ends in `?` or `&`. The caller has to bound the list's time.
 pub fn follow(client: kube::Client, url: String, watch_seconds: u32) -> Events {
-    let feed = Feed {
+    let source = Stream {
         client,
         url,
         watch_seconds,
@@ -50,8 +49,8 @@ pub fn follow(client: kube::Client, url: String, watch_seconds: u32) -> Events {
         body: None,
         next_watch: Instant::now(),
     };
-    let step = |mut feed: Feed| async { Ok(Some((feed.next().await?, feed))) };
-    stream::try_unfold(feed, step).boxed()
+    let step = |mut source: Stream| async { Ok(Some((source.next().await?, source))) };
+    stream::try_unfold(source, step).boxed()
 }
 
 pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, ApiError> {
@@ -62,7 +61,7 @@ fn unreadable(why: &str) -> ApiError {
     ApiError::unanswered(format!("unreadable reply: {why}"))
 }
 
-struct Feed {
+struct Stream {
     client: kube::Client,
     url: String,
     watch_seconds: u32,
@@ -74,15 +73,8 @@ struct Feed {
 
 #[derive(Default)]
 struct Listing {
-    splitter: Splitter,
+    splitter: ListSplitter,
     items: VecDeque<Vec<u8>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
-    r#continue: String,
 }
 
 #[derive(Deserialize)]
@@ -97,7 +89,7 @@ pub struct Line<T> {
     pub object: T,
 }
 
-impl Feed {
+impl Stream {
     async fn next(&mut self) -> Result<Event, ApiError> {
         let limit = Duration::from_secs(self.watch_seconds.into()) + OVERDUE;
         loop {
@@ -111,7 +103,7 @@ impl Feed {
         }
     }
 
-    /// The open reply, else a new one. It is closed unless it is put back.
+    /// Takes the open reply, or sends `query` for a new one. The reply closes unless it is put back.
     async fn take_body(&mut self, query: String) -> Result<Body, ApiError> {
         if let Some(body) = self.body.take() {
             return Ok(body);
@@ -123,20 +115,18 @@ impl Feed {
 
     async fn list(&mut self, mut listing: Listing) -> Result<Option<Event>, ApiError> {
         while listing.items.is_empty() {
-            let query = format!(
-                "limit={PAGE_SIZE}&continue={}",
-                segment(&self.position.r#continue)
-            );
-            let mut body = self.take_body(query).await?;
+            let mut body = self.take_body(self.position.page_query()).await?;
             let chunk = body.fill_buf().await.map_err(broken)?;
             if chunk.is_empty() {
                 let page = std::mem::take(&mut listing.splitter).into_rest();
                 self.position = parse::<Versioned>(&page)?.metadata;
-                match &self.position {
-                    at if !at.r#continue.is_empty() => continue,
-                    at if at.resource_version.is_empty() => return Err(unreadable("not a list")),
-                    _ => return Ok(Some(Event::Listed)),
+                if self.position.has_next_page() {
+                    continue;
                 }
+                if self.position.resource_version.is_empty() {
+                    return Err(unreadable("not a list"));
+                }
+                return Ok(Some(Event::Listed));
             }
             listing.splitter.push(chunk, &mut listing.items);
             if listing.splitter.held() > LARGEST_OBJECT {
@@ -163,7 +153,8 @@ impl Feed {
             self.watch_seconds,
             segment(&self.position.resource_version)
         );
-        let (mut body, mut line) = (self.take_body(query).await?, Vec::new());
+        let mut body = self.take_body(query).await?;
+        let mut line = Vec::new();
         let mut bounded = (&mut body).take(LARGEST_OBJECT as u64);
         match bounded.read_until(b'\n', &mut line).await {
             Ok(LARGEST_OBJECT) => return Err(unreadable("an object is too large")),

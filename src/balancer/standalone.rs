@@ -7,14 +7,14 @@ use lastcall_core::controller::{Action, ControllerState, Input, Patch, Patched, 
 use lastcall_core::protocol::{Ack, Node};
 use tokio::sync::watch::Receiver;
 
-use super::azure::Azure;
+use super::arm_calls::ArmCalls;
 use super::driver::Driver;
-use super::notes;
+use super::log::log;
 
 /// Sets the VM `Down` while `node` is marked and back afterwards, until the sender is dropped.
 ///
 /// `node` needs `provider_id` (the VM's resource id), `addresses` and `ready`, and must keep its
-/// name. It need not echo the ack.
+/// name. The sender need not echo the ack.
 pub async fn run(
     settings: LoadBalancer,
     imds_url: String,
@@ -22,8 +22,8 @@ pub async fn run(
     set_ack: impl Fn(Option<Ack>),
 ) {
     let driver = Driver::new(ControllerState::new(Role::Standalone, settings.clone(), 0));
-    let start = || Azure::start(&settings, &imds_url, Default::default(), Default::default());
-    let uses_azure = driver.machine().uses_azure();
+    let start = || ArmCalls::start(&settings, &imds_url, Default::default(), Default::default());
+    let uses_azure = driver.state().uses_azure();
     let mut azure = uses_azure.then(start);
     let mut current = node.borrow_and_update().clone();
     current.resource_version.clear();
@@ -67,7 +67,7 @@ pub async fn run(
                         result,
                     });
                 }
-                (Action::Observe(note), _) => notes::log(&note),
+                (Action::Observe(observation), _) => log(&observation),
                 _ => {}
             }
         }

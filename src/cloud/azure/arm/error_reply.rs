@@ -6,13 +6,15 @@ use lastcall_core::balancer::{ArmError, ArmErrorKind};
 use lastcall_core::text::clip;
 use serde_json::Value;
 
+use super::json::{field, json};
+
 const DEFAULT_THROTTLE: Duration = Duration::from_secs(2);
 /// Microsoft.Network counts requests over five minutes.
 const MAX_THROTTLE: Duration = Duration::from_mins(5);
 
-/// From a reply whose status is not a success.
+/// Reads a reply whose status is not a success.
 pub fn from_reply(status: u16, retry_after: Option<&str>, body: &[u8]) -> ArmError {
-    let body = super::reply::json::<Value>(body).unwrap_or_default();
+    let body = json::<Value>(body).unwrap_or_default();
     let error = Envelope::read(&body);
     let kind = match status {
         404 => ArmErrorKind::NotFound,
@@ -27,10 +29,10 @@ pub fn from_reply(status: u16, retry_after: Option<&str>, body: &[u8]) -> ArmErr
         408 | 500.. => ArmErrorKind::Unavailable,
         _ => ArmErrorKind::Refused,
     };
-    error.into_fault(kind, &format!("HTTP {status}"))
+    error.into_error(kind, &format!("HTTP {status}"))
 }
 
-/// From the body of an operation that ended as `Failed` or `Canceled`.
+/// Reads the body of an operation that ended as `Failed` or `Canceled`.
 pub(super) fn from_operation(canceled: bool, body: &Value) -> ArmError {
     let error = Envelope::read(body);
     let passing = ["Internal", "Timeout", "TimedOut", "Unavailable"];
@@ -42,32 +44,7 @@ pub(super) fn from_operation(canceled: bool, body: &Value) -> ArmError {
         ArmErrorKind::Refused
     };
     let ending = if canceled { "was canceled" } else { "failed" };
-    error.into_fault(kind, &format!("the operation {ending}"))
-}
-
-/// Adds the fix for a refused call that needs `action`.
-pub(super) fn advise(mut fault: ArmError, action: &str) -> ArmError {
-    let fix = match fault.code.as_str() {
-        "AuthorizationFailed" => format!("grant {action} on the resource group"),
-        "LinkedAuthorizationFailed" => {
-            format!(
-                "grant the action that Azure names, usually {}, on the virtual network",
-                super::permissions::JOIN
-            )
-        }
-        "DenyAssignmentAuthorizationFailed" | "ScopeLocked" => {
-            "lift the resource group's lock, or set loadBalancer.mode to none".into()
-        }
-        "ModificationOfNICIpConfigBackendPoolNotSupported" => {
-            "use IP-based pools (on AKS, --load-balancer-backend-pool-type=nodeIP)".into()
-        }
-        "ResourceGroupNotFound" | "SubscriptionNotFound" => {
-            "check loadBalancer.subscription and loadBalancer.resourceGroup".into()
-        }
-        _ => return fault,
-    };
-    fault.message = format!("{}; {fix}", fault.message);
-    fault
+    error.into_error(kind, &format!("the operation {ending}"))
 }
 
 struct Envelope<'a> {
@@ -84,13 +61,15 @@ impl<'a> Envelope<'a> {
         Self {
             code: text(error, "code").unwrap_or_default(),
             message: text(error, "message").unwrap_or_default(),
-            details: (details.into_iter().flatten())
+            details: details
+                .into_iter()
+                .flatten()
                 .filter_map(|detail| text(detail, "code"))
                 .collect(),
         }
     }
 
-    /// Some of these come as 429, but are not throttling.
+    /// Whether another operation is in the way. Some such errors come as 429, but are not throttling.
     fn is_conflict(&self) -> bool {
         self.details.iter().chain([&self.code]).any(|code| {
             code.contains("AnotherOperation")
@@ -98,12 +77,13 @@ impl<'a> Envelope<'a> {
         })
     }
 
-    fn into_fault(self, kind: ArmErrorKind, what: &str) -> ArmError {
+    fn into_error(self, kind: ArmErrorKind, what: &str) -> ArmError {
         let codes = [self.code].into_iter().chain(self.details.first().copied());
         let codes: Vec<_> = codes.filter(|code| !code.is_empty()).collect();
-        let mut message = match codes.is_empty() {
-            true => what.to_owned(),
-            false => format!("{} ({what})", codes.join(", ")),
+        let mut message = if codes.is_empty() {
+            what.to_owned()
+        } else {
+            format!("{} ({what})", codes.join(", "))
         };
         if !self.message.is_empty() {
             message = format!("{message}: {}", self.message);
@@ -113,12 +93,6 @@ impl<'a> Envelope<'a> {
             ..ArmError::new(kind, message)
         }
     }
-}
-
-/// Some replies capitalise their keys.
-pub(super) fn field<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
-    let mut fields = value.as_object()?.iter();
-    fields.find_map(|(name, value)| name.eq_ignore_ascii_case(key).then_some(value))
 }
 
 #[cfg(test)]
@@ -157,9 +131,9 @@ mod tests {
                 format!(r#"{{"error": {{"code": "{code}", "message": "why"}}}}"#),
                 format!(r#"{{"Error": {{"Code": "{code}", "Message": "why"}}}}"#),
             ] {
-                let fault = from_reply(status, retry_after, body.as_bytes());
-                assert_eq!((fault.kind, fault.code.as_str()), (kind, code));
-                assert!(fault.message.ends_with(": why"), "{fault}");
+                let error = from_reply(status, retry_after, body.as_bytes());
+                assert_eq!((error.kind, error.code.as_str()), (kind, code));
+                assert!(error.message.ends_with(": why"), "{error}");
             }
         }
         assert_eq!(from_reply(502, None, b"<\xff").message, "HTTP 502");

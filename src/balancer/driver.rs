@@ -1,4 +1,4 @@
-//! Shares the machine between the tasks that feed it and the loop that performs its actions.
+//! Shares the controller's state between the tasks that feed it and the loop that performs its actions.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -10,19 +10,20 @@ use tokio::time::{Instant, timeout_at};
 /// The loop turns at least this often, so that a health check can tell that it does.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
+/// A handle on a [`ControllerState`] and its clock.
 #[derive(Clone)]
 pub struct Driver(Arc<Shared>);
 
 struct Shared {
-    machine: Mutex<ControllerState>,
+    state: Mutex<ControllerState>,
     fed: Notify,
     start: Instant,
 }
 
 impl Driver {
-    pub fn new(machine: ControllerState) -> Self {
+    pub fn new(state: ControllerState) -> Self {
         Self(Arc::new(Shared {
-            machine: Mutex::new(machine),
+            state: Mutex::new(state),
             fed: Notify::new(),
             start: Instant::now(),
         }))
@@ -35,28 +36,28 @@ impl Driver {
         }
     }
 
-    pub fn machine(&self) -> MutexGuard<'_, ControllerState> {
-        (self.0.machine.lock()).unwrap_or_else(PoisonError::into_inner)
+    pub fn state(&self) -> MutexGuard<'_, ControllerState> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn is_leading(&self) -> bool {
-        self.machine().is_leading(self.now().mono)
+        self.state().is_leading(self.now().mono)
     }
 
-    /// With no queue in between, a flood of updates cannot pile up in memory.
+    /// Hands over an input at once. There is no queue, so a flood of updates cannot pile up in memory.
     pub fn feed(&self, input: Input) {
-        self.machine().handle(self.now(), input);
+        self.state().handle(self.now(), input);
         self.0.fed.notify_one();
     }
 
-    /// Waits for an input or the machine's next wake-up. Cancel-safe.
+    /// Waits for an input or the reconcilers' next wake-up. This is cancel-safe.
     pub async fn turn(&self) -> Vec<Action> {
         let heartbeat = self.now().mono + HEARTBEAT;
         let wake = self
-            .machine()
+            .state()
             .wake_at()
             .map_or(heartbeat, |at| at.min(heartbeat));
         let _ = timeout_at(self.0.start + wake, self.0.fed.notified()).await;
-        self.machine().poll(self.now())
+        self.state().poll(self.now())
     }
 }

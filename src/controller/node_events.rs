@@ -1,0 +1,45 @@
+//! Turns the reconcilers' observations into Events on the Node.
+
+use lastcall_core::controller::Observation;
+use lastcall_core::protocol::AckResult;
+
+use crate::kubernetes::events::{Event, Subject};
+
+/// The Event for an observation, if it has one. In mode `none` every
+/// ack is `skipped`, which is not worth an Event.
+pub fn event(observation: Observation, uses_azure: bool) -> Option<Event> {
+    const FAILED: &str = "LoadBalancerAdminStateUpdateFailed";
+    let (node, reason, message) = match observation {
+        Observation::Acked {
+            node,
+            result,
+            message,
+            ..
+        } if uses_azure => match result {
+            AckResult::Down => (node, "LoadBalancerAdminStateDown", message),
+            AckResult::Skipped => (node, "LoadBalancerAdminStateSkipped", message),
+            AckResult::Failed => (node, FAILED, message),
+        },
+        Observation::Restored { node, pool } => (
+            node,
+            "LoadBalancerAdminStateNone",
+            format!("Back in {pool}"),
+        ),
+        Observation::Retrying { node, message } => (node, FAILED, format!("{message}; retrying")),
+        Observation::NoticeExpired { node } => (
+            node,
+            "NoticeExpired",
+            "Removed an expired notice and its marks".into(),
+        ),
+        _ => return None,
+    };
+    Some(Event {
+        about: Subject::Node {
+            name: node.name,
+            uid: node.uid,
+        },
+        warning: reason == FAILED,
+        reason,
+        message,
+    })
+}

@@ -1,0 +1,35 @@
+//! Sends the controller's patches to Nodes, and trims Nodes for its cache.
+
+use lastcall_core::controller::{Patch, Patched};
+use lastcall_core::protocol::{DRAINING, Node};
+
+use crate::kubernetes::{Kube, nodes};
+
+/// Sends a patch. After a conflict, the result has the Node as it is now.
+pub async fn send(kube: &Kube, name: &str, patch: &Patch) -> Patched {
+    let written = match patch {
+        Patch::Edit(edit) => nodes::edit(kube, name, edit).await,
+        Patch::Ack { uid, ack } => nodes::set_ack(kube, name, uid, ack.as_ref()).await,
+    };
+    let result = match written {
+        Ok(node) => Ok(Patched::Written(trim(node))),
+        Err(error) if error.is(409) => nodes::get(kube, name)
+            .await
+            .map(trim)
+            .map(Patched::Conflict),
+        Err(error) => Err(error),
+    };
+    result.unwrap_or_else(|error| Patched::Failed(error.to_string()))
+}
+
+/// Drops what no decision reads. Labels are most of a cached Node's size.
+pub fn trim(node: Node) -> Node {
+    let added = node.notice.get().map(|notice| &notice.added.labels);
+    let is_needed = |key: &String| key == DRAINING || added.is_some_and(|a| a.contains_key(key));
+    let labels = node.labels.into_iter().filter(|(key, _)| is_needed(key));
+    Node {
+        labels: labels.collect(),
+        volumes_in_use: Vec::new(),
+        ..node
+    }
+}

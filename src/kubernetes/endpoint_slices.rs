@@ -1,0 +1,70 @@
+//! Reads EndpointSlices.
+
+use serde::Deserialize;
+
+use super::meta::Meta;
+use super::watch::Wire;
+
+const SERVICE_NAME: &str = "kubernetes.io/service-name";
+
+/// The fields of an EndpointSlice that lastcall reads.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WireSlice {
+    pub metadata: Meta,
+    pub address_type: String,
+    pub(super) endpoints: Option<Vec<WireEndpoint>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct WireEndpoint {
+    pub conditions: Conditions,
+    pub node_name: Option<String>,
+    pub zone: Option<String>,
+    pub hints: Hints,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(super) struct Conditions {
+    pub ready: Option<bool>,
+    pub terminating: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Hints {
+    pub for_zones: Vec<ForZone>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(super) struct ForZone {
+    pub name: String,
+}
+
+impl Wire for WireSlice {
+    type Api = k8s_openapi::api::discovery::v1::EndpointSlice;
+    type View = Self;
+}
+
+impl WireSlice {
+    /// The name of the Service that the slice belongs to.
+    pub fn service(&self) -> Option<&str> {
+        self.metadata.labels.get(SERVICE_NAME).map(String::as_str)
+    }
+
+    pub fn is_headless(&self) -> bool {
+        self.metadata
+            .labels
+            .contains_key("service.kubernetes.io/headless")
+    }
+
+    /// The node of each endpoint that is ready and not terminating. An absent `ready` means ready.
+    pub fn serving_nodes(&self) -> impl Iterator<Item = &str> {
+        self.endpoints
+            .iter()
+            .flatten()
+            .filter(|e| e.conditions.ready != Some(false) && e.conditions.terminating != Some(true))
+            .filter_map(|endpoint| endpoint.node_name.as_deref())
+    }
+}

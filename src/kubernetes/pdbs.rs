@@ -1,0 +1,61 @@
+//! Reads PodDisruptionBudgets.
+
+use lastcall_core::pod::{Pdb, Selection};
+use lastcall_core::selector::Selector;
+use lastcall_core::text::segment;
+use serde::Deserialize;
+
+use super::client::{ApiError, Kube};
+use super::meta::Meta;
+
+/// The fields of a PodDisruptionBudget that lastcall reads.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct WireBudget {
+    metadata: Meta,
+    spec: BudgetSpec,
+    status: BudgetStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct BudgetSpec {
+    selector: Option<Selector>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BudgetStatus {
+    disruptions_allowed: i64,
+}
+
+impl WireBudget {
+    /// A budget with no selector covers nothing.
+    pub fn into_budget(self) -> Option<Pdb> {
+        Some(Pdb {
+            name: self.metadata.name,
+            pods: Selection {
+                namespace: self.metadata.namespace,
+                selector: self.spec.selector?,
+            },
+            allowed: self.status.disruptions_allowed.try_into().unwrap_or(0),
+        })
+    }
+}
+
+/// Lists the PodDisruptionBudgets of these namespaces.
+pub async fn budgets(kube: &Kube, namespaces: &[String]) -> Result<Vec<Pdb>, ApiError> {
+    #[derive(Deserialize)]
+    struct List {
+        items: Vec<WireBudget>,
+    }
+    let list = async |namespace: &String| {
+        let path = format!("/apis/policy/v1/namespaces/{}", segment(namespace));
+        // The API server's cache answers this list. A moment's staleness does no harm here.
+        let path = format!("{path}/poddisruptionbudgets?resourceVersion=0");
+        kube.get::<List>(&path).await
+    };
+    let lists = futures_util::future::try_join_all(namespaces.iter().map(list)).await?;
+    let all = lists.into_iter().flat_map(|list| list.items);
+    Ok(all.filter_map(WireBudget::into_budget).collect())
+}
