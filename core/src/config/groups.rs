@@ -80,7 +80,9 @@ pub(super) fn warnings(groups: &[Group]) -> Vec<String> {
 }
 
 fn shadowing<'a>(earlier: &'a [Group], nodes: &Selector) -> Option<&'a Group> {
-    earlier.iter().find(|group| group.nodes.includes(nodes))
+    earlier
+        .iter()
+        .find(|group| warnings::selects_all_of(&group.nodes, nodes))
 }
 
 fn never_applies(first: &Group) -> String {

@@ -42,7 +42,7 @@ pub(super) fn about(layered: &Layered) -> Vec<String> {
 
 /// What is doubtful about a selector of pods or of nodes, whatever it is used for.
 pub(super) fn about_selector(selector: &Selector) -> Option<String> {
-    if selector.is_contradictory() {
+    if is_small(selector) && selector.is_contradictory() {
         let message = "matches nothing, since all of its terms must hold at once; \
                        for either of two values, write `key in (a,b)`";
         return Some(message.into());
@@ -55,6 +55,20 @@ pub(super) fn about_selector(selector: &Selector) -> Option<String> {
     (is_word && only.operator == Operator::Exists).then(|| {
         format!("matches only what has a label named `{key}`; write `{{}}` for no selector")
     })
+}
+
+/// Whether `wide` is known to match everything that `narrow` matches.
+pub(super) fn selects_all_of(wide: &Selector, narrow: &Selector) -> bool {
+    is_small(wide) && is_small(narrow) && wide.includes(narrow)
+}
+
+/// Only small selectors are analysed. Every pair of phases is compared in every node group, which
+/// with selectors at their limit would stall the agent's start.
+fn is_small(selector: &Selector) -> bool {
+    const MAX_ANALYSED: usize = 32;
+    let terms = &selector.0;
+    terms.len() <= MAX_ANALYSED
+        && terms.iter().map(|term| term.values.len()).sum::<usize>() <= MAX_ANALYSED
 }
 
 struct Check<'a> {
@@ -111,7 +125,7 @@ impl Check<'_> {
         let skip = self.settings.skip.as_ref().filter(|_| key != "skip");
         if let Some(message) = about_selector(selector) {
             self.warn(key, &message);
-        } else if skip.is_some_and(|skip| skip.includes(selector)) {
+        } else if skip.is_some_and(|skip| selects_all_of(skip, selector)) {
             self.warn(
                 key,
                 "stops no pod, since `skip` leaves alone all that it matches",
@@ -277,7 +291,7 @@ fn shadows(first: &Phase, second: &Phase) -> bool {
     let selector_includes = match (&first.selector, &second.selector) {
         (None, _) => true,
         (Some(_), None) => false,
-        (Some(wide), Some(narrow)) => wide.includes(narrow),
+        (Some(wide), Some(narrow)) => selects_all_of(wide, narrow),
     };
     chooses_pods(first)
         && includes(&first.priority_classes, &second.priority_classes)
