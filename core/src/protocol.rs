@@ -7,7 +7,7 @@ mod node;
 mod notice;
 mod progress;
 
-pub use edit::{Edit, Marks, mark, restore};
+pub use edit::{Edit, Marks, OTHER_DRAINERS_TAINTS, mark, restore};
 pub use node::{Node, Stored, Taint};
 pub use notice::{Ack, AckResult, Added, Monotonic, Notice, Reason, Source, new_id};
 pub use progress::{Ending, ItemKind, ItemRecord, Outcome, Progress, StoppedBy};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use lastcall_core::protocol::{DRAINING, HOST_ID, Notice};
+use lastcall_core::protocol::{DRAINING, HOST_ID, Notice, OTHER_DRAINERS_TAINTS};
 use lastcall_core::topology::{Cluster, Endpoint, Family, Host, Node, Routing, Service};
 use serde::Deserialize;
 
@@ -27,12 +27,6 @@ const SPOT_LABELS: [&str; 4] = [
 const INTERRUPTIBLE_LABELS: [&str; 2] = [
     "cluster.x-k8s.io/interruptible",
     "machine.openshift.io/interruptible-instance",
-];
-const LEAVING_TAINTS: [&str; 4] = [
-    DRAINING,
-    "ToBeDeletedByClusterAutoscaler",
-    "karpenter.sh/disrupted",
-    "node.kubernetes.io/out-of-service",
 ];
 
 /// The objects that the topology rules read, from a cluster or from an export.
@@ -197,10 +191,9 @@ impl From<&WireNode> for Node {
                     .as_deref()
                     .is_some_and(|text| Notice::parse(text).is_ok())
                 || metadata.deletion_timestamp.is_some()
-                || spec
-                    .taints
-                    .iter()
-                    .any(|taint| LEAVING_TAINTS.contains(&&*taint.key)),
+                || spec.taints.iter().any(|taint| {
+                    taint.key == DRAINING || OTHER_DRAINERS_TAINTS.contains(&&*taint.key)
+                }),
             cpu_millis: status
                 .allocatable
                 .cpu

@@ -8,7 +8,7 @@ use super::{ACK, Ack, Added, DRAINING, NOTICE, Node, Notice, Stored, Taint};
 use crate::selector::Labels;
 
 /// Taints by which other tools say that they are draining a node. Its cordon is then theirs too.
-const RIVAL_TAINTS: [&str; 6] = [
+pub const OTHER_DRAINERS_TAINTS: [&str; 6] = [
     "ToBeDeletedByClusterAutoscaler",
     "karpenter.sh/disrupted",
     "karpenter.sh/disruption",
@@ -163,7 +163,8 @@ pub fn restore(node: &Node) -> Option<Edit> {
             edit.labels.insert(key.clone(), None);
         }
     }
-    let wanted_by_others = node.deleting || RIVAL_TAINTS.iter().any(|key| node.has_taint(key));
+    let wanted_by_others =
+        node.deleting || OTHER_DRAINERS_TAINTS.iter().any(|key| node.has_taint(key));
     if added.cordon && node.unschedulable && !wanted_by_others {
         edit.unschedulable = Some(false);
     }

@@ -1,3 +1,5 @@
+//! How Nodes and Services are read for the topology rules.
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -57,4 +59,20 @@ fn the_older_annotation_wins_and_then_the_newer() {
     assert_eq!(routing(Some("auto"), None), Routing::Auto);
     assert_eq!(routing(None, Some("Auto")), Routing::Auto);
     assert_eq!(routing(Some("Disabled"), Some("Auto")), Routing::SameZone);
+}
+
+#[test]
+fn another_drainers_taint_means_draining() {
+    let tainted = |key: &str| {
+        let wire = json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}});
+        Node::from(serde_json::from_value::<WireNode>(wire).unwrap()).draining
+    };
+    for key in [
+        "karpenter.sh/disruption",
+        "karpenter.sh/disrupted",
+        DRAINING,
+    ] {
+        assert!(tainted(key), "{key}");
+    }
+    assert!(!tainted("example.com/gpu"));
 }
