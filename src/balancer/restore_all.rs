@@ -65,6 +65,7 @@ impl Restore<'_> {
             .map_err(|error| anyhow!("cannot list the load balancers of {group}: {error}"))?;
         let allowed = names
             .into_iter()
+            .map(|listed| listed.name)
             .filter(|name| allows(self.settings, name, None));
         let restored = allowed.map(|name| async move {
             let id = BalancerId {
@@ -78,19 +79,25 @@ impl Restore<'_> {
     }
 
     async fn balancer(&self, id: &BalancerId) -> Result<usize, ArmError> {
+        let traced = async || {
+            let pools = self.pools(id).await?;
+            let untraced = pools.iter().find_map(|pool| pool.untraced.clone());
+            untraced.map_or(Ok(pools), Err)
+        };
+        // A NIC that cannot be read is an error, but the other entries are restored first.
+        let (pools, untraced) = match retry(&traced).await {
+            Ok(pools) => (pools, None),
+            Err(error) => (self.pools(id).await?, Some(error)),
+        };
         let mut count = 0;
-        for pool in retry(|| self.pools(id)).await? {
+        for pool in pools {
             let down = self.changes(&pool).len();
             if down > 0 {
                 retry(|| self.pool(id, &pool.name)).await?;
             }
             count += down;
         }
-        let pools = retry(|| self.pools(id)).await?;
-        pools
-            .into_iter()
-            .find_map(|pool| pool.untraced)
-            .map_or(Ok(count), Err)
+        untraced.map_or(Ok(count), Err)
     }
 
     /// Makes one try at restoring a pool: reads it, writes it, and reads it back.
@@ -160,9 +167,9 @@ async fn retry<T, F: Future<Output = Result<T, ArmError>>>(
             .with_max_times(MAX_RETRIES),
     )
     .adjust(|error, usual| match error.kind {
-        ArmErrorKind::Refused | ArmErrorKind::NotFound => None,
+        ArmErrorKind::Refused => None,
         ArmErrorKind::Throttled(wait) => usual.and(Some(wait)),
-        ArmErrorKind::Busy | ArmErrorKind::Unavailable => usual,
+        ArmErrorKind::Busy | ArmErrorKind::NotFound | ArmErrorKind::Unavailable => usual,
     })
     .await
 }

@@ -1,15 +1,22 @@
 //! Sends the controller's patches to Nodes, and trims Nodes for its cache.
 
+use std::time::Duration;
+
 use lastcall_core::controller::{Patch, Patched};
 use lastcall_core::protocol::{DRAINING, Node};
 
 use crate::kubernetes::{Kube, nodes};
 
+/// Pods are waiting for an ack, and it is safe to write twice, so a hung request is repeated.
+const REPEAT_ACK_AFTER: Duration = Duration::from_millis(1500);
+
 /// Sends a patch. After a conflict, the result has the Node as it is now.
 pub async fn send(kube: &Kube, name: &str, patch: &Patch) -> Patched {
     let written = match patch {
         Patch::Edit(edit) => nodes::edit(kube, name, edit).await,
-        Patch::Ack { uid, ack } => nodes::set_ack(kube, name, uid, ack.as_ref()).await,
+        Patch::Ack { uid, ack } => {
+            nodes::set_ack(&kube.repeating(REPEAT_ACK_AFTER), name, uid, ack.as_ref()).await
+        }
     };
     let result = match written {
         Ok(node) => Ok(Patched::Written(trim(node))),

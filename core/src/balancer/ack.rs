@@ -6,6 +6,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use super::arm_error::ArmErrorKind;
 use super::members::Member;
 use super::retry::Retry;
 use crate::protocol::AckResult;
@@ -63,14 +64,16 @@ pub struct Evidence<'a> {
     since: Duration,
     /// The pools in which `Down` was read back.
     pub down_in: Vec<String>,
+    /// The rules of those pools that have no health probe. Azure ignores `Down` for them.
+    pub rules_without_probe: Vec<String>,
     /// A pool or Service that keeps the node as its last backend.
     pub last_backend_of: Option<String>,
     /// A call that the node needs and that Azure has refused.
-    pub refusal: Option<String>,
+    refusal: Option<String>,
     /// A call that the node needs has not succeeded yet.
-    pub waiting: bool,
+    waiting: bool,
     /// The error of such a call.
-    pub retrying: Option<String>,
+    retrying: Option<String>,
 }
 
 impl<'a> Evidence<'a> {
@@ -80,6 +83,7 @@ impl<'a> Evidence<'a> {
             after,
             since,
             down_in: Vec::new(),
+            rules_without_probe: Vec::new(),
             last_backend_of: None,
             refusal: None,
             waiting: false,
@@ -92,7 +96,10 @@ impl<'a> Evidence<'a> {
         self.waiting = true;
         if let Some(error) = retry.refused_since(self.after) {
             self.refusal = Some(format!("{subject}: {error}"));
-        } else if let Some(error) = retry.error().filter(|_| !retry.was_refused()) {
+        } else if let Some(error) = retry.error()
+            && error.kind != ArmErrorKind::Refused
+            && !retry.was_refused()
+        {
             self.retrying = Some(format!("{subject}: {error}"));
         }
     }
@@ -115,11 +122,21 @@ impl<'a> Evidence<'a> {
         if let Some(refusal) = &self.refusal {
             return Some(Verdict::new(AckResult::Failed, refusal));
         }
-        if self.waiting {
+        // A last backend cannot return while its ack says `down`, so that ack waits for no other pool.
+        let must_return = self.last_backend_of.is_some() && self.member.is_acked_down();
+        if self.waiting && !must_return {
             return None;
         }
         if let Some(what) = &self.last_backend_of {
             return skipped(&format!("it is the last usable backend of {what}"));
+        }
+        if !self.rules_without_probe.is_empty() {
+            return skipped(&format!(
+                "new connections still arrive: Down has no effect on rule {}, which has no health \
+                 probe; add one. The node is Down in {}",
+                self.rules_without_probe.join(", "),
+                self.down_in.join(", "),
+            ));
         }
         if !self.down_in.is_empty() {
             let message = format!("Down in {}", self.down_in.join(", "));

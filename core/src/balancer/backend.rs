@@ -9,6 +9,8 @@ pub struct Backend<'a> {
     pub will_be_down: bool,
     /// The pool or Service for which this marked node stays, as its last backend.
     pub kept_for: Option<String>,
+    /// The change has to wait until the ack of a returning last backend no longer says `down`.
+    pub is_postponed: bool,
 }
 
 impl Backend<'_> {

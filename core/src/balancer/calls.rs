@@ -30,9 +30,27 @@ pub enum Call {
 /// The reply to the [`Call`] of the same name.
 #[derive(Clone, Debug)]
 pub enum Reply {
-    Listed(Result<Vec<String>, ArmError>),
+    Listed(Result<Vec<ListedBalancer>, ArmError>),
     Read(Result<Vec<Pool>, ArmError>),
     Written(Result<(), ArmError>),
+}
+
+/// A load balancer, as its resource group lists it.
+#[derive(Clone, Debug)]
+pub struct ListedBalancer {
+    pub name: String,
+    /// The lower-case ids of its load-balancing rules that have no health probe.
+    pub rules_without_probe: Vec<String>,
+}
+
+impl ListedBalancer {
+    /// A load balancer whose rules all have a probe.
+    pub fn named(name: impl ToString) -> Self {
+        Self {
+            name: name.to_string(),
+            rules_without_probe: Vec::new(),
+        }
+    }
 }
 
 /// What the reconciler asks of its caller.

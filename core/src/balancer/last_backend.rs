@@ -1,13 +1,16 @@
 //! Protects the last backend of a pool, and of each `Local` Service in it.
 //!
 //! Azure accepts no connection once every backend is `Down`, so one stays even if it is marked.
+//! The one that stays is the Ready node that will last longest, even if it is `Down` now.
 
 use std::collections::HashMap;
 
 use jiff::Timestamp;
 
 use super::backend::Backend;
-use super::members::{Cluster, Member, Role};
+use super::members::{Cluster, Member};
+use crate::config;
+use crate::protocol::{DRAINING, Node, OTHER_DRAINERS_TAINTS, Reason, Taint};
 
 /// Changes the plan for `backends` so that the pool and its Services each keep one.
 /// `siblings` are the names of all pools of the same load balancer.
@@ -20,7 +23,7 @@ pub fn protect(cluster: &Cluster, pool: &str, siblings: &[&str], backends: &mut 
     }
     protect_services(cluster, pool, siblings, backends);
     let all: Vec<_> = (0..backends.len()).collect();
-    keep_one(cluster.role, backends, &all, || format!("pool {pool}"));
+    keep_one(cluster, backends, &all, || format!("pool {pool}"));
 }
 
 fn protect_services(cluster: &Cluster, pool: &str, siblings: &[&str], backends: &mut [Backend]) {
@@ -44,7 +47,7 @@ fn protect_services(cluster: &Cluster, pool: &str, siblings: &[&str], backends: 
         if uses_pool {
             let hosts = nodes.iter().filter_map(|node| by_node.get(node.as_str()));
             let hosts: Vec<_> = hosts.flatten().copied().collect();
-            keep_one(cluster.role, backends, &hosts, || format!("Service {name}"));
+            keep_one(cluster, backends, &hosts, || format!("Service {name}"));
         }
     }
 }
@@ -59,12 +62,17 @@ fn is_pool_of(pool: &str, service: &str) -> bool {
 }
 
 /// Makes sure that one of the backends at the indexes in `group` goes on serving.
-fn keep_one(role: Role, backends: &mut [Backend], group: &[usize], what: impl FnOnce() -> String) {
-    let serves = |backends: &[Backend], marked: bool| {
+fn keep_one(
+    cluster: &Cluster,
+    backends: &mut [Backend],
+    group: &[usize],
+    what: impl FnOnce() -> String,
+) {
+    let has_unmarked = |backends: &[Backend]| {
         let mut group = group.iter().map(|&index| &backends[index]);
-        group.any(|backend| backend.is_marked() == marked && backend.will_serve(role))
+        group.any(|backend| !backend.is_marked() && backend.will_serve(cluster.role))
     };
-    if serves(backends, false) {
+    if has_unmarked(backends) {
         return;
     }
     // Nodes that are only waiting out `restoreAfter` are a better bet than one that is going away.
@@ -73,24 +81,80 @@ fn keep_one(role: Role, backends: &mut [Backend], group: &[usize], what: impl Fn
             backends[index].will_be_down = false;
         }
     }
-    if serves(backends, false) || serves(backends, true) {
+    if has_unmarked(backends) {
         return;
     }
-    let candidates = group.iter().filter_map(|&index| {
-        let backend = &backends[index];
-        let node = backend
+
+    let marked = group.iter().filter_map(|&index| {
+        let member = backends[index]
             .member
-            .filter(|_| backend.will_be_down && !backend.is_down)?
-            .node;
-        let lasts_until = node.notice.get().map_or(Timestamp::MAX, |n| n.deadline);
-        Some((node.ready, lasts_until, &node.name, index))
+            .filter(|member| member.mark.is_some())?;
+        Some((index, member))
     });
-    let Some((ready, .., index)) = candidates.max() else {
-        return;
-    };
+    // Between equals, the choice that needs no write wins.
+    let best = marked.max_by_key(|&(index, member)| {
+        let backend = &backends[index];
+        let lasts = lifetime(member.node, cluster.settings);
+        (
+            member.node.ready,
+            lasts,
+            !backend.will_be_down,
+            !backend.is_down,
+            &member.node.name,
+        )
+    });
+    let Some((index, member)) = best else { return };
     // NotReady can be the control plane's fault, so even such a node is better than none.
-    if ready || group.iter().all(|&index| backends[index].will_be_down) {
-        backends[index].will_be_down = false;
-        backends[index].kept_for = Some(what());
+    if !member.node.ready && group.iter().any(|&index| !backends[index].will_be_down) {
+        return;
+    }
+    backends[index].will_be_down = false;
+    backends[index].kept_for.get_or_insert_with(what);
+
+    // An ack must never say `down` of a node that gets traffic, so the ack changes first. Until
+    // then the chosen node stays `Down`, and the nodes that it replaces go on serving.
+    if backends[index].is_down && (member.is_acked_down() || member.patch_in_flight) {
+        for &index in group {
+            backends[index].is_postponed |= backends[index].is_marked();
+        }
+    }
+}
+
+/// How long a marked node is expected to go on serving. A later variant lasts longer.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Lifetime {
+    /// The node is being removed, and nobody has said when it goes.
+    Ending,
+    /// The VM goes at its notice's deadline.
+    Until(Timestamp),
+    /// Nothing ends the VM: it was marked by hand, for a rehearsal or for a Freeze.
+    Indefinite,
+}
+
+fn lifetime(node: &Node, settings: &config::LoadBalancer) -> Lifetime {
+    if node.deleting || OTHER_DRAINERS_TAINTS.iter().any(|key| node.has_taint(key)) {
+        return Lifetime::Ending;
+    }
+    if let Some(notice) = node.notice.get() {
+        let vm_survives = notice.reason == Reason::Freeze || notice.source.is_synthetic();
+        return if vm_survives {
+            Lifetime::Indefinite
+        } else {
+            Lifetime::Until(notice.deadline)
+        };
+    }
+    // The draining label or taint may be a person's, unless its value says that this is an eviction.
+    let says_eviction = |value: &String| value == Reason::SpotEviction.as_str();
+    let is_ending = |taint: &Taint| {
+        if taint.key == DRAINING {
+            says_eviction(&taint.value)
+        } else {
+            settings.down_on_taints.contains(&taint.key)
+        }
+    };
+    if node.labels.get(DRAINING).is_some_and(says_eviction) || node.taints.iter().any(is_ending) {
+        Lifetime::Ending
+    } else {
+        Lifetime::Indefinite
     }
 }

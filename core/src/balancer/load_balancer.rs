@@ -15,6 +15,7 @@ use super::retry::Retry;
 use super::scope::allows;
 use crate::config;
 use crate::reconciler::Ticket;
+use crate::text::printable;
 
 /// A PUT replaces the pool. If Azure were to ignore `If-Match`, an older copy could drop a member.
 const WRITABLE_FOR: Duration = Duration::from_millis(500);
@@ -26,6 +27,10 @@ pub struct LoadBalancer {
     writes: BTreeMap<String, PoolWrites>,
     in_flight: Option<Request>,
     retry: Retry,
+    /// The failures to find out which VM a pool's NIC belongs to.
+    nic_retry: Retry,
+    /// The lower-case ids of the rules that have no health probe.
+    rules_without_probe: Vec<String>,
 }
 
 struct Request {
@@ -41,6 +46,8 @@ struct Snapshot {
     received: Duration,
     /// A write has been sent since.
     outdated: bool,
+    /// The nodes that this write puts back. Their `Down` in the snapshot proves nothing any more.
+    restoring: HashSet<String>,
 }
 
 impl LoadBalancer {
@@ -51,6 +58,8 @@ impl LoadBalancer {
             writes: BTreeMap::new(),
             in_flight: None,
             retry: Retry::default(),
+            nic_retry: Retry::default(),
+            rules_without_probe: Vec::new(),
         }
     }
 
@@ -64,7 +73,23 @@ impl LoadBalancer {
         self.snapshot.iter().flat_map(|snapshot| &snapshot.pools)
     }
 
+    pub fn set_rules_without_probe(&mut self, ids: Vec<String>) {
+        self.rules_without_probe = ids;
+    }
+
+    /// Whether the last read succeeded.
+    pub fn is_readable(&self) -> bool {
+        self.snapshot.is_some() && !self.retry.is_failing()
+    }
+
+    /// Whether reads have just begun to get 404. Only a new list can show that it was deleted.
+    pub fn may_be_deleted(&self) -> bool {
+        let is_not_found = |error: &ArmError| error.kind == ArmErrorKind::NotFound;
+        self.retry.error().is_some_and(is_not_found) && !self.retry.was_refused()
+    }
+
     pub fn hurry(&mut self) {
+        self.nic_retry.hurry();
         self.retry.hurry();
         for writes in self.writes.values_mut() {
             writes.retry.hurry();
@@ -73,11 +98,10 @@ impl LoadBalancer {
 
     pub fn refusals(&self) -> usize {
         let retries = self.writes.values().map(|writes| &writes.retry);
-        let refused = retries
-            .chain([&self.retry])
-            .filter(|retry| retry.was_refused());
-        let untraced = self.pools().filter_map(|pool| pool.untraced.as_ref());
-        refused.count() + untraced.filter(|e| e.kind == ArmErrorKind::Refused).count()
+        retries
+            .chain([&self.retry, &self.nic_retry])
+            .filter(|retry| retry.was_refused())
+            .count()
     }
 
     /// Takes the reply to the read in flight.
@@ -97,7 +121,7 @@ impl LoadBalancer {
         };
         let mut pools = match result {
             Ok(pools) => pools,
-            Err(error) if error.kind == ArmErrorKind::NotFound => Vec::new(),
+
             Err(error) => {
                 if self.retry.fail(now, ticket, &error) {
                     out.push(problem(&error));
@@ -106,8 +130,13 @@ impl LoadBalancer {
             }
         };
         pools.retain(|pool| pool.has_rules && allows(settings, name, Some(&pool.name)));
-        if self.pools().all(|pool| pool.untraced.is_none()) {
-            out.extend(pools.iter().find_map(|p| p.untraced.as_ref()).map(problem));
+        match pools.iter().find_map(|pool| pool.untraced.as_ref()) {
+            Some(error) => {
+                if self.nic_retry.fail(now, ticket, error) {
+                    out.push(problem(error));
+                }
+            }
+            None => self.nic_retry = Retry::default(),
         }
         let mut old = std::mem::take(&mut self.writes);
         for pool in &pools {
@@ -122,6 +151,7 @@ impl LoadBalancer {
             ticket,
             received: now,
             outdated: false,
+            restoring: HashSet::new(),
         });
     }
 
@@ -170,6 +200,12 @@ impl LoadBalancer {
             .is_some_and(|snapshot| snapshot.ticket > ticket)
     }
 
+    /// Whether what the snapshot shows for a node in this pool is what the traffic does.
+    fn is_in_force(&self, pool: &Pool, node: &str) -> bool {
+        let is_being_restored = self.snapshot.iter().any(|s| s.restoring.contains(node));
+        pool.provisioning == Provisioning::Succeeded && !is_being_restored
+    }
+
     fn add_evidence(&self, plans: &[PoolPlan], pass: &mut Pass) {
         let subject = format!("load balancer {}", self.id.name);
         let mut present = HashSet::new();
@@ -186,8 +222,11 @@ impl LoadBalancer {
                     _ if !self.was_read_after(evidence.after) => {
                         evidence.wait_for(&self.retry, &subject)
                     }
-                    EntryState::Down if plan.pool.provisioning == Provisioning::Succeeded => {
+                    EntryState::Down if self.is_in_force(plan.pool, &member.node.name) => {
                         evidence.down_in.push(writes.label.clone());
+                        evidence
+                            .rules_without_probe
+                            .extend(self.unprobed_rules(plan.pool));
                     }
                     EntryState::LastBackend { of } if self.current().is_some() => {
                         evidence.last_backend_of = Some(of.clone());
@@ -198,8 +237,8 @@ impl LoadBalancer {
                     }
                 }
             }
-            if let Some(error) = &plan.pool.untraced {
-                self.wait_for_nics(plan, error, &writes.label, pass);
+            if plan.pool.untraced.is_some() {
+                self.wait_for_nics(plan, &writes.label, pass);
             }
         }
         for evidence in pass.evidence.values_mut() {
@@ -214,8 +253,17 @@ impl LoadBalancer {
         }
     }
 
+    /// The pool's rules that have no health probe, as `balancer/rule`.
+    fn unprobed_rules(&self, pool: &Pool) -> impl Iterator<Item = String> {
+        pool.rules
+            .iter()
+            .filter(|id| self.rules_without_probe.contains(id))
+            .filter_map(|id| id.rsplit('/').next())
+            .map(|rule| format!("{}/{}", self.id.name, printable(rule)))
+    }
+
     /// An entry whose NIC could not be read may belong to any VM outside a uniform scale set.
-    fn wait_for_nics(&self, plan: &PoolPlan, error: &ArmError, pool: &str, pass: &mut Pass) {
+    fn wait_for_nics(&self, plan: &PoolPlan, pool: &str, pass: &mut Pass) {
         let found: HashSet<_> = plan.marked.iter().map(|(m, _)| &m.node.name).collect();
         for evidence in pass.evidence.values_mut() {
             let member = evidence.member;
@@ -223,13 +271,8 @@ impl LoadBalancer {
                 .vm
                 .is_some_and(|vm| !vm.contains("/virtualmachinescalesets/"));
             if has_own_nic && !found.contains(&member.node.name) {
-                let message = Some(format!("cannot read a NIC of pool {pool}: {error}"));
-                evidence.waiting = true;
-                match error.kind {
-                    _ if !self.was_read_after(evidence.after) => {}
-                    ArmErrorKind::Refused => evidence.refusal = message,
-                    _ => evidence.retrying = message,
-                }
+                let subject = format_args!("cannot read a NIC of pool {pool}");
+                evidence.wait_for(&self.nic_retry, &subject);
             }
         }
     }
@@ -251,7 +294,11 @@ impl LoadBalancer {
             None => {
                 let predates_mark = pass.leading && ticket < pass.latest_mark;
                 let interval = self.read_interval(plans, pass);
-                if predates_mark || pass.alarm.reached(received + interval) {
+                let needs_nics = self.nic_retry.is_failing() && !pass.evidence.is_empty();
+                if predates_mark
+                    || (needs_nics && pass.alarm.reached(self.nic_retry.until()))
+                    || pass.alarm.reached(received + interval)
+                {
                     self.send_read(pass);
                 }
             }
@@ -274,9 +321,13 @@ impl LoadBalancer {
     }
 
     fn read_interval(&self, plans: &[PoolPlan], pass: &Pass) -> Duration {
-        let intervals = plans
-            .iter()
-            .filter_map(|plan| Some(self.writes.get(&plan.pool.name)?.read_interval(plan, pass)));
+        let intervals = plans.iter().filter_map(|plan| {
+            Some(
+                self.writes
+                    .get(&plan.pool.name)?
+                    .read_interval(pass.alarm.now(), plan),
+            )
+        });
         intervals
             .min()
             .filter(|_| pass.leading)
@@ -307,6 +358,8 @@ impl LoadBalancer {
         }
         if let Some(snapshot) = &mut self.snapshot {
             snapshot.outdated = true;
+            let restores = plan.changes.iter().filter(|c| c.state == AdminState::None);
+            snapshot.restoring = restores.map(|c| c.member.node.name.clone()).collect();
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::ids::{Group, Owner};
 use super::pool::Entry;
 use crate::config;
-use crate::protocol::Node;
+use crate::protocol::{AckResult, Node};
 use crate::reconciler::Ticket;
 
 /// Whom the reconciler works for.
@@ -51,6 +51,13 @@ impl Member<'_> {
     /// never says `down` of a node that gets traffic.
     pub fn may_return(&self) -> bool {
         self.healthy_since.is_some() && self.node.ack.is_absent() && !self.patch_in_flight
+    }
+
+    pub fn is_acked_down(&self) -> bool {
+        self.node
+            .ack
+            .get()
+            .is_some_and(|ack| ack.result == AckResult::Down)
     }
 
     /// A dead VM's Node can linger while a new one has its address or its name. The higher rank

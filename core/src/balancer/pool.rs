@@ -34,6 +34,8 @@ pub struct Pool {
     pub etag: String,
     pub provisioning: Provisioning,
     pub has_rules: bool,
+    /// The lower-case ids of the load-balancing rules that use the pool.
+    pub rules: Vec<String>,
     pub entries: Vec<Entry>,
     /// The lower-case id of an IP-based pool's virtual network.
     pub virtual_network: Option<String>,
@@ -154,13 +156,16 @@ impl From<WirePool> for Pool {
         let state = property("provisioningState")
             .as_str()
             .map(str::to_lowercase);
-        let network_id = |network: &Value| network["id"].as_str().map(str::to_lowercase);
+        let id_of = |resource: &Value| resource["id"].as_str().map(str::to_lowercase);
+        let rules = property("loadBalancingRules")
+            .as_array()
+            .map_or(&[][..], Vec::as_slice);
         let entries = properties.entries.unwrap_or_default();
         // The Azure CLI names the network on each entry instead.
         let on_an_entry = || {
             let entry = entries.iter().find(|entry| entry.ip.is_some())?;
             let entry: Value = serde_json::from_str(&entry.json).ok()?;
-            network_id(&entry["properties"]["virtualNetwork"])
+            id_of(&entry["properties"]["virtualNetwork"])
         };
         Self {
             name: text("name").into(),
@@ -170,10 +175,9 @@ impl From<WirePool> for Pool {
                 Some("failed" | "canceled") => Provisioning::Failed,
                 Some(_) => Provisioning::Updating,
             },
-            has_rules: property("loadBalancingRules")
-                .as_array()
-                .is_some_and(|r| !r.is_empty()),
-            virtual_network: network_id(property("virtualNetwork")).or_else(on_an_entry),
+            has_rules: !rules.is_empty(),
+            rules: rules.iter().filter_map(id_of).collect(),
+            virtual_network: id_of(property("virtualNetwork")).or_else(on_an_entry),
             entries,
             untraced: None,
             rest: Rest {

@@ -62,7 +62,7 @@ impl<'a> PoolPlan<'a> {
                 continue;
             };
             plan.is_ours = true;
-            if backend.will_be_down != backend.is_down {
+            if backend.will_be_down != backend.is_down && !backend.is_postponed {
                 let state = if backend.will_be_down {
                     AdminState::Down
                 } else {
@@ -102,5 +102,6 @@ fn wanted<'a>(cluster: &Cluster<'a>, entry: &Entry, alarm: &mut Alarm) -> Backen
         is_down: entry.down,
         will_be_down,
         kept_for: None,
+        is_postponed: false,
     }
 }

@@ -139,19 +139,12 @@ impl PoolWrites {
     }
 
     /// How often the leader reads the pool while no write is due.
-    pub fn read_interval(&self, plan: &PoolPlan, pass: &Pass) -> Duration {
+    pub fn read_interval(&self, now: Duration, plan: &PoolPlan) -> Duration {
         let is_involved = !plan.marked.is_empty() || !plan.changes.is_empty();
-        let untraced = plan
-            .pool
-            .untraced
-            .as_ref()
-            .filter(|_| !pass.evidence.is_empty());
-        match (self.updating_since, untraced.map(|error| error.kind)) {
-            (Some(since), _) if is_involved || self.unconfirmed.is_some() => {
-                (pass.alarm.now().saturating_sub(since) / 10).clamp(QUICK_READ, MARKED_READ)
+        match self.updating_since {
+            Some(since) if is_involved || self.unconfirmed.is_some() => {
+                (now.saturating_sub(since) / 10).clamp(QUICK_READ, MARKED_READ)
             }
-            (_, Some(ArmErrorKind::Throttled(wait))) => wait.clamp(QUICK_READ, IDLE_READ),
-            (_, Some(ArmErrorKind::Unavailable | ArmErrorKind::Busy)) => QUICK_READ * 4,
             _ if is_involved => MARKED_READ,
             _ => IDLE_READ,
         }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::arm_error::{ArmError, ArmErrorKind};
-use super::calls::{Call, Output, Reply};
+use super::arm_error::ArmError;
+use super::calls::{Call, ListedBalancer, Output, Reply};
 use super::ids::{BalancerId, Group, Scope};
 use super::load_balancer::LoadBalancer;
 use super::pass::Pass;
@@ -100,31 +100,35 @@ impl ResourceGroup {
         &mut self,
         now: Duration,
         ticket: Ticket,
-        mut error: ArmError,
+        error: ArmError,
         out: &mut Vec<Output>,
     ) {
-        if error.kind == ArmErrorKind::NotFound {
-            error.kind = ArmErrorKind::Refused;
-        }
         if self.retry.fail(now, ticket, &error) {
             let message = format!("cannot list the load balancers of {}: {error}", self.id);
             out.push(Output::problem(message));
         }
     }
 
-    fn adopt(&mut self, list: Vec<String>, settings: &config::LoadBalancer) {
+    fn adopt(&mut self, list: Vec<ListedBalancer>, settings: &config::LoadBalancer) {
         let mut old = std::mem::take(&mut self.balancers);
-        for name in list.into_iter().filter(|name| allows(settings, name, None)) {
-            let key = name.to_lowercase();
-            let known = old.remove(&key);
+        for listed in list
+            .into_iter()
+            .filter(|listed| allows(settings, &listed.name, None))
+        {
+            let key = listed.name.to_lowercase();
             let id = BalancerId {
                 group: self.id.clone(),
-                name,
+                name: listed.name,
             };
-            self.balancers
-                .entry(key)
-                .or_insert_with(|| known.unwrap_or_else(|| LoadBalancer::new(id)));
+            let mut balancer = old.remove(&key).unwrap_or_else(|| LoadBalancer::new(id));
+            balancer.set_rules_without_probe(listed.rules_without_probe);
+            self.balancers.entry(key).or_insert(balancer);
         }
+        // A list can lag, so a load balancer is dropped only once it cannot be read either.
+        self.balancers.extend(
+            old.into_iter()
+                .filter(|(_, balancer)| balancer.is_readable()),
+        );
     }
 
     pub fn reconcile(&mut self, pass: &mut Pass) {
@@ -138,8 +142,9 @@ impl ResourceGroup {
                 _ => evidence.wait_briefly_for(&self.retry, pass.alarm),
             }
         }
+        let has_doubt = self.balancers.values().any(LoadBalancer::may_be_deleted);
         let due = match self.listed {
-            Some(listed) if pass.leading && listed.ticket < pass.latest_mark => {
+            Some(listed) if has_doubt || (pass.leading && listed.ticket < pass.latest_mark) => {
                 listed.at + LIST_GAP
             }
             Some(listed) => listed.at + IDLE_LIST,

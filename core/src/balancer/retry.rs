@@ -8,8 +8,13 @@ use crate::reconciler::{Backoff, Ticket};
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 /// A mark cuts a wait short, but a wave of marks must not turn a refusal into a flood of requests.
 const HURRIED: Duration = Duration::from_millis(500);
-/// A refused call is still retried, since someone may grant the role or lift the lock.
-const AFTER_REFUSAL: Duration = Duration::from_secs(15);
+/// A refusal counts once it has lasted this long. One alone can come from a role assignment that
+/// has not reached every server.
+const REFUSAL_LASTS: Duration = Duration::from_secs(2);
+/// A 404 counts once it has lasted this long, since Resource Manager's caches can lag.
+pub const NOT_FOUND_LASTS: Duration = Duration::from_secs(5);
+/// A refused call is still retried this often, since someone may grant the role or lift the lock.
+const SLOWEST_AFTER_REFUSAL: Duration = Duration::from_secs(15);
 /// This many collisions with other writers in a row are routine, and are not reported.
 const ROUTINE_COLLISIONS: u32 = 4;
 
@@ -25,6 +30,8 @@ struct Failure {
     error: ArmError,
     request: Ticket,
     at: Duration,
+    /// When the unbroken run of refusals and 404s began, if this failure is one of those.
+    rejected_since: Option<Duration>,
 }
 
 impl Retry {
@@ -34,9 +41,17 @@ impl Retry {
             |old: &ArmError| old.kind.as_str() == error.kind.as_str() && old.code == error.code;
         let was_reported = self.error().is_some_and(is_same);
         self.backoff.fail(now, LONGEST_BACKOFF);
+        let is_rejection = matches!(error.kind, ArmErrorKind::Refused | ArmErrorKind::NotFound);
+        let since = self
+            .last
+            .as_ref()
+            .and_then(|last| last.rejected_since)
+            .unwrap_or(now);
         let least_wait = match error.kind {
             ArmErrorKind::Throttled(wait) => wait,
-            ArmErrorKind::Refused => AFTER_REFUSAL,
+            ArmErrorKind::Refused => {
+                (now.saturating_sub(since) / 2).clamp(LONGEST_BACKOFF, SLOWEST_AFTER_REFUSAL)
+            }
             _ => Duration::ZERO,
         };
         self.backoff.until = self.backoff.until.max(now + least_wait);
@@ -44,6 +59,7 @@ impl Retry {
             error: error.clone(),
             request,
             at: now,
+            rejected_since: is_rejection.then_some(since),
         });
         !was_reported && self.error().is_some()
     }
@@ -78,9 +94,14 @@ impl Retry {
         self.refused_since(Ticket::default()).is_some()
     }
 
-    /// The refusal of a request that was made after `ticket`.
+    /// The error of a request that was made after `ticket`, if it is a refusal or a 404 that has lasted.
     pub fn refused_since(&self, ticket: Ticket) -> Option<&ArmError> {
         let last = self.last.as_ref()?;
-        (last.error.kind == ArmErrorKind::Refused && last.request > ticket).then_some(&last.error)
+        let lasted = last.at.saturating_sub(last.rejected_since?);
+        let needed = match last.error.kind {
+            ArmErrorKind::NotFound => NOT_FOUND_LASTS,
+            _ => REFUSAL_LASTS,
+        };
+        (lasted >= needed && last.request > ticket).then_some(&last.error)
     }
 }

@@ -317,9 +317,7 @@ impl ControllerState {
         let observation = self.patches.finish(now, tracked, &result);
         self.out.extend(observation.map(Action::Observe));
         // A node does not return to its pools while it has a patch in flight.
-        if tracked.mark().is_none() {
-            self.balancer.request_pass(now);
-        }
+        self.balancer.request_pass(now);
         if let Patched::Written(node) | Patched::Conflict(node) = result
             && node.uid == tracked.node.uid
         {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::balancer::{Group, Mark, Member, home_group, vm_id};
 use crate::config::LoadBalancer;
-use crate::protocol::{MANUAL_ID, Node};
+use crate::protocol::{DRAINING, MANUAL_ID, Node};
 use crate::reconciler::Ticket;
 
 pub struct TrackedNode {
@@ -52,11 +52,18 @@ impl TrackedNode {
     /// Whether going from the cached state to `new` could change a pool, apart from the mark.
     pub fn affects_pools(&self, new: &Node) -> bool {
         let old = &self.node;
+        // These decide which marked node is kept as the last backend.
+        let timing = |node: &Node| node.notice.get().map(|n| (n.deadline, n.reason, n.source));
+        let lifetime_changed = timing(old) != timing(new)
+            || old.taints != new.taints
+            || old.labels.get(DRAINING) != new.labels.get(DRAINING);
+
         old.ready != new.ready
             || old.deleting != new.deleting
             || old.addresses != new.addresses
             || old.provider_id != new.provider_id
-            || (self.mark.is_none() && old.ack != new.ack)
+            || old.ack != new.ack
+            || (self.mark.is_some() && lifetime_changed)
     }
 
     /// Works out the node's VM, and the resource group of its load balancers.

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use lastcall_core::balancer::{AdminState, ArmError, ArmErrorKind, Entry, Pool, Provisioning};
+use lastcall_core::balancer::{
+    AdminState, ArmError, ArmErrorKind, Entry, ListedBalancer, Pool, Provisioning,
+};
 use lastcall_core::controller::{Call, Input, Reply, Ticket};
 
 use crate::api::address;
@@ -70,7 +72,9 @@ impl Balancer {
 impl World {
     pub fn backends(&self, vm: usize) -> impl Iterator<Item = &Backend> {
         let pools = self.balancers.iter().flat_map(|balancer| &balancer.pools);
-        (pools.flat_map(|pool| &pool.members)).filter(move |backend| backend.vm == vm)
+        pools
+            .flat_map(|pool| &pool.members)
+            .filter(move |backend| backend.vm == vm)
     }
 
     pub fn call_arm(&mut self, replica: usize, epoch: u64, ticket: Ticket, call: Call) {
@@ -82,7 +86,7 @@ impl World {
         match call {
             Call::List(_) => {
                 let list =
-                    |w: &mut Self| Ok((0..w.balancers.len()).map(|n| n.to_string()).collect());
+                    |w: &mut Self| Ok((0..w.balancers.len()).map(ListedBalancer::named).collect());
                 let reply = move |w: &mut Self, names| tell(w, Reply::Listed(or_lost(names)));
                 self.request(Link::default(), list, reply);
             }
@@ -106,7 +110,10 @@ impl World {
                 let put = move |world: &mut Self| {
                     world.admit(place.0)?;
                     let balancer = &world.balancers[place.0];
-                    let busy = (balancer.pools.iter()).any(|p| p.state == Provisioning::Updating);
+                    let busy = balancer
+                        .pools
+                        .iter()
+                        .any(|p| p.state == Provisioning::Updating);
                     if busy || balancer.etag.to_string() != pool.etag {
                         return Err(ArmError::new(
                             ArmErrorKind::Busy,
@@ -149,7 +156,10 @@ impl World {
         balancer.etag += 1;
         let (etag, backends) = (balancer.etag, &mut balancer.pools[pool]);
         backends.state = Provisioning::Updating;
-        (backends.members.iter_mut().zip(down))
+        backends
+            .members
+            .iter_mut()
+            .zip(down)
             .for_each(|(member, down)| member.shown_down = *down);
         self.at(end, move |world| {
             let balancer = &mut world.balancers[index];

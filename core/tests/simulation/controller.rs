@@ -39,7 +39,10 @@ impl World {
     }
 
     fn process(&mut self, replica: usize, epoch: u64) -> Option<&mut Process> {
-        (self.replicas[replica].process.as_mut()).filter(|process| process.epoch == epoch)
+        self.replicas[replica]
+            .process
+            .as_mut()
+            .filter(|process| process.epoch == epoch)
     }
 
     pub fn start_replica(&mut self, replica: usize) {
@@ -112,7 +115,11 @@ impl World {
             _ => &[],
         };
         for node in nodes {
-            (process.readiness.entry(node.name.clone()).or_default()).insert(node.ready);
+            process
+                .readiness
+                .entry(node.name.clone())
+                .or_default()
+                .insert(node.ready);
         }
         process.machine.handle(now, input);
         self.poll_replica(replica, epoch);

@@ -117,6 +117,93 @@ async fn passing_faults_are_outlasted() {
 }
 
 #[tokio::test]
+async fn a_second_of_404_or_403_decides_no_ack() {
+    let case = async |call, status, code| {
+        let vm = Vm::new();
+        vm.arm
+            .fail(call, "", Fault::Error(status, code), usize::MAX);
+        vm.start_marked();
+        let outage = async {
+            lab::until("the first error", SOON, async || {
+                !vm.arm.requests(call, "").is_empty()
+            })
+            .await;
+            tokio::time::sleep(secs(1)).await;
+            vm.arm.heal();
+        };
+        let ((result, message), ()) = tokio::join!(vm.first_ack(), outage);
+        (result != AckResult::Down).then(|| format!("{call:?} {status}: {result}, {message}"))
+    };
+    let calls = [Call::List, Call::Read, Call::Nic, Call::Write];
+    let cases = calls.into_iter().flat_map(|call| {
+        [
+            case(call, 404, "NotFound"),
+            case(call, 403, "AuthorizationFailed"),
+        ]
+    });
+    let wrong: Vec<_> = futures_util::future::join_all(cases)
+        .await
+        .into_iter()
+        .flatten()
+        .collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+/// If each of these requests were given its full timeout, the wait for the ack would run out.
+async fn outlasts_hung(call: Call, times: usize) {
+    let vm = Vm::new();
+    vm.arm.fail(call, "", Fault::Hang, times);
+    vm.start_marked();
+    assert_eq!(vm.first_ack().await.0, AckResult::Down, "{call:?}");
+    assert_eq!(vm.arm.down(POOL), ["me"], "{call:?}");
+}
+
+#[tokio::test]
+async fn a_hung_write_is_not_waited_out() {
+    outlasts_hung(Call::Write, 2).await;
+}
+
+#[tokio::test]
+async fn a_hung_read_is_not_waited_out() {
+    let calls = [Call::List, Call::Read, Call::Nic, Call::Poll];
+    futures_util::future::join_all(calls.map(|call| outlasts_hung(call, 4))).await;
+}
+
+#[tokio::test]
+async fn a_rule_with_no_probe_is_not_acked_as_down() {
+    let vm = Vm::new();
+    vm.arm.set_pool(
+        "lb/blind",
+        [
+            Member::ip("me", "10.0.0.1"),
+            Member::ip("other", "10.0.0.2"),
+        ],
+    );
+    vm.arm.remove_probe("lb/blind");
+    vm.start_marked();
+    let (result, message) = vm.first_ack().await;
+    assert_eq!(result, AckResult::Skipped, "{message}");
+    assert!(
+        message.contains("rule lb/to-blind") && message.contains("health probe"),
+        "{message}"
+    );
+    assert_eq!(vm.arm.down(POOL), ["me"]);
+}
+
+#[tokio::test]
+async fn an_uninstall_outlasts_a_passing_404() {
+    let vm = Vm::new();
+    vm.arm.overwrite(POOL, "me", "Down");
+    for call in [Call::List, Call::Read, Call::Nic] {
+        vm.arm.fail(call, "", Fault::Error(404, "NotFound"), 1);
+    }
+    let nodes = [vm.node.borrow().clone()];
+    let restored = restore_all(&vm.settings(), &vm.imds.url(), &nodes).await;
+    assert_eq!(restored.unwrap(), 1);
+    assert!(vm.arm.down(POOL).is_empty());
+}
+
+#[tokio::test]
 async fn a_refusal_fails_with_its_fix() {
     let denied = Fault::Error(403, "AuthorizationFailed");
     let nic_write = Fault::Error(400, "ModificationOfNICIpConfigBackendPoolNotSupported");
@@ -152,7 +239,8 @@ async fn a_refusal_fails_with_its_fix() {
             result == AckResult::Failed && message.contains(advice),
             "{result}: {message}"
         );
-        assert!(vm.arm.writes(POOL) <= 3);
+        // Three writes show that Azure ignores them, and that has to last for two more.
+        assert!(vm.arm.writes(POOL) <= 5);
     };
     futures_util::future::join_all(cases.map(case)).await;
 }

@@ -127,6 +127,17 @@ impl Arm {
             .set_pool(path, members.into_iter().collect(), false);
     }
 
+    /// Takes the health probe off the pool's load-balancing rule.
+    pub fn remove_probe(&self, path: &str) {
+        self.state().remove_probe(path);
+    }
+
+    /// TLS for another loopback server, which whoever trusts this stand-in trusts too.
+    pub async fn acceptor(&self) -> tokio_rustls::TlsAcceptor {
+        let pki = self.pki.as_ref().expect("an ARM that serves HTTPS");
+        pki.server(&[]).await.acceptor()
+    }
+
     /// Writes as someone else would, and so cancels a running operation.
     pub fn overwrite(&self, path: &str, member: &str, admin_state: &str) {
         self.state().overwrite(path, member, admin_state);
@@ -218,7 +229,7 @@ impl Lastcall {
             .as_ref()
             .expect("an ARM that serves HTTPS")
             .ca_file();
-        (self.env("SSL_CERT_FILE", ca))
+        self.env("SSL_CERT_FILE", ca)
             .env("AZURE_AUTHORITY_HOST", arm.url())
             .env("AZURE_TENANT_ID", TENANT)
             .env("AZURE_CLIENT_ID", CLIENT)

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+
 use super::world::{World, ms, name};
-use crate::protocol::AckResult;
+use crate::protocol::{AckResult, Reason};
 use crate::record::Stage;
 
 #[test]
@@ -27,7 +29,12 @@ fn history(seed: u64) {
     for _ in 0..40 {
         let n = world.random.usize(..nodes);
         match world.random.u8(..20) {
-            0..7 => world.mark(n),
+            0..4 => world.mark(n),
+            4..6 => {
+                let notice = ms(world.random.u64(10_000..900_000));
+                world.mark_for(n, Reason::Reboot, notice);
+            }
+            6 => world.label(n),
             7..13 => world.unmark(n),
             13..15 => drop(world.change(&name(n), |node| node.ready ^= true)),
             15..19 => world.restart(),
@@ -58,6 +65,21 @@ fn history(seed: u64) {
         };
         assert_eq!(world.result(n), Some(expected), "n{n}");
         assert!(is_down || !has_spare, "n{n} was spared for no reason");
+    }
+
+    // The last backend is the one that will last: no Ready node that is Down outlives all that serve.
+    let lasts_until = |n: &usize| {
+        let notice = world.nodes[&name(*n)].notice.get();
+        notice.map_or(Timestamp::MAX, |notice| notice.deadline)
+    };
+    let ready = || present.iter().filter(|n| world.nodes[&name(**n)].ready);
+    for pool in world.pools() {
+        let serving = ready().filter(|n| !pool.down.contains(n));
+        assert_eq!(
+            serving.map(lasts_until).max(),
+            ready().map(lasts_until).max(),
+            "the last backend is not the one that will last"
+        );
     }
 
     // And once the marks go, nothing remains, and the controller falls quiet.

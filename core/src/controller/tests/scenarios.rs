@@ -2,18 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::world::{World, ms, name};
+use super::world::{World, ms, name, warm};
 use crate::balancer::{ArmErrorKind, Provisioning};
 use crate::controller::{Input, Observation, Preemption};
 use crate::protocol::AckResult::{Down, Failed, Skipped};
 use crate::protocol::{Progress, Source, Stored};
 use crate::record::{Cutoff, Stage};
-
-fn warm(nodes: usize, pools: &[&str]) -> World {
-    let mut world = World::new(1, nodes, pools);
-    world.run(ms(2000));
-    world
-}
 
 #[test]
 fn a_hundred_nodes_take_at_most_three_writes_a_pool() {
@@ -76,7 +70,8 @@ fn a_failing_load_balancer_matters_only_to_its_own_nodes() {
         world.balancers.get_mut("b").unwrap().fault = Some(kind);
         world.mark(0);
         world.mark(2);
-        world.run(ms(1600));
+        // A refusal has to last for 2 s.
+        world.run(ms(2800));
         assert_eq!((world.result(0), world.result(2)), (Some(Down), result));
         assert!(world.pool("a/one").down.contains(&2));
         let setbacks = world

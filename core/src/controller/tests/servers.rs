@@ -1,7 +1,9 @@
 //! The simulated API server and ARM. They check the controller's promises at every write.
 
 use super::world::{SimPool, Step, World, address, ms};
-use crate::balancer::{AdminState, ArmError, ArmErrorKind, Entry, Pool, Provisioning};
+use crate::balancer::{
+    AdminState, ArmError, ArmErrorKind, Entry, ListedBalancer, Pool, Provisioning,
+};
 use crate::controller::{Call, Patch, Patched, Reply, Ticket};
 use crate::protocol::{Ack, AckResult, Node};
 
@@ -12,8 +14,11 @@ impl World {
             ArmErrorKind::Unavailable,
             ArmErrorKind::Throttled(ms(1500)),
             ArmErrorKind::Refused,
+            ArmErrorKind::NotFound,
         ];
-        let by_chance = self.is_unlucky().then(|| kinds[self.random.usize(..4)]);
+        let by_chance = self
+            .is_unlucky()
+            .then(|| kinds[self.random.usize(..kinds.len())]);
         let kind = balancer
             .and_then(|name| self.balancers[name].fault)
             .or(by_chance);
@@ -50,10 +55,7 @@ impl World {
     pub fn call(&mut self, life: u32, ticket: Ticket, call: Call) -> Option<Reply> {
         self.calls += 1;
         Some(match call {
-            Call::List(_) => Reply::Listed(
-                self.fault(None)
-                    .map(|()| self.balancers.keys().cloned().collect()),
-            ),
+            Call::List(_) => Reply::Listed(self.fault(None).map(|()| self.list())),
             Call::Read { balancer, .. } => Reply::Read(
                 self.fault(Some(&balancer.name))
                     .map(|()| self.read(&balancer.name)),
@@ -77,6 +79,13 @@ impl World {
                 return self.is_unlucky().then_some(Reply::Written(Ok(())));
             }
         })
+    }
+
+    fn list(&self) -> Vec<ListedBalancer> {
+        let listed = self.balancers.iter().filter(|(_, b)| !b.unlisted);
+        listed
+            .map(|(name, _)| ListedBalancer::named(name))
+            .collect()
     }
 
     fn read(&self, balancer: &str) -> Vec<Pool> {
@@ -122,8 +131,11 @@ impl World {
                     .values()
                     .filter(holds)
                     .max_by_key(|node| node.ready);
-                let has_ack = holder.is_some_and(|node| !node.ack.is_absent());
-                assert!(!has_ack, "n{n} was restored before its ack was cleared");
+                let ack = holder.and_then(|node| node.ack.get());
+                assert!(
+                    ack.is_none_or(|ack| ack.result != AckResult::Down),
+                    "n{n} was restored while its ack said down"
+                );
                 pool.shown.remove(&n);
             }
         }

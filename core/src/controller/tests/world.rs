@@ -24,6 +24,13 @@ pub fn address(n: usize) -> IpAddr {
     Ipv4Addr::from(0x0a00_0001 + n as u32).into()
 }
 
+/// A world whose controller leads and has read every pool.
+pub fn warm(nodes: usize, pools: &[&str]) -> World {
+    let mut world = World::new(1, nodes, pools);
+    world.run(ms(2000));
+    world
+}
+
 #[derive(Default)]
 pub struct Balancer {
     pub version: u64,
@@ -31,6 +38,8 @@ pub struct Balancer {
     pub pools: BTreeMap<String, SimPool>,
     /// The error with which every request is answered.
     pub fault: Option<ArmErrorKind>,
+    /// The resource group's list leaves this load balancer out.
+    pub unlisted: bool,
 }
 
 #[derive(Default)]
@@ -158,13 +167,20 @@ impl World {
 
     /// Marks the node with a notice whose deadline is 30 s away.
     pub fn mark(&mut self, n: usize) {
+        self.mark_for(n, Reason::SpotEviction, ms(30_000));
+    }
+
+    /// Puts the draining label on the node, as a person would.
+    pub fn label(&mut self, n: usize) {
+        self.change(&name(n), |node| {
+            node.labels
+                .insert(protocol::DRAINING.into(), "maintenance".into());
+        });
+    }
+
+    pub fn mark_for(&mut self, n: usize, reason: Reason, notice: Duration) {
         let id = protocol::new_id(&mut self.random);
-        let notice = Notice::new(
-            id,
-            Source::Imds,
-            Reason::SpotEviction,
-            self.wall() + ms(30_000),
-        );
+        let notice = Notice::new(id, Source::Imds, reason, self.wall() + notice);
         self.change(&name(n), |node| {
             protocol::mark(node, notice, &Marks::default()).inspect(|edit| edit.apply(node));
         });
@@ -173,6 +189,7 @@ impl World {
     pub fn unmark(&mut self, n: usize) {
         self.change(&name(n), |node| {
             protocol::restore(node).inspect(|edit| edit.apply(node));
+            node.labels.remove(protocol::DRAINING);
         });
     }
 
@@ -182,11 +199,15 @@ impl World {
         }
     }
 
-    /// The result of the ack, if it answers the notice.
+    /// The result of the ack, if it answers the mark.
     pub fn result(&self, n: usize) -> Option<AckResult> {
         let node = self.nodes.get(&name(n))?;
         let ack = node.ack.get()?;
-        (ack.id == node.notice.get()?.id).then_some(ack.result)
+        let id = node
+            .notice
+            .get()
+            .map_or(protocol::MANUAL_ID, |notice| &notice.id);
+        (ack.id == id).then_some(ack.result)
     }
 
     pub fn pool(&mut self, path: &str) -> &mut SimPool {

@@ -1,7 +1,7 @@
-//! Requests to ARM. Apart from one fresh token, nothing is retried here: the caller decides.
+//! Requests to ARM. A rejected token is replaced once. Any other error goes to the caller.
 
 use http::header::RETRY_AFTER;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use lastcall_core::balancer::{ArmError, ArmErrorKind};
 use lastcall_core::text::causes;
 use prometheus_client::metrics::counter::Counter;
@@ -10,7 +10,7 @@ use reqwest::{RequestBuilder, Url};
 
 use super::cloud::Cloud;
 use super::error_reply;
-use super::http::{builder, read, unreachable};
+use super::http::{builder, read, send_repeating, unreachable};
 use super::identity::Tokens;
 use super::reply::{self, Page};
 use crate::files::variable;
@@ -125,9 +125,17 @@ impl Client {
 
     async fn exchange(&self, request: RequestBuilder) -> Result<Answer, ArmError> {
         let token = self.tokens.get().await?;
-        let reply = request.bearer_auth(token.secret()).send().await;
+        let (web, request) = request.bearer_auth(token.secret()).build_split();
+        let request = request.map_err(unreachable)?;
+        // A write is never repeated as it is. The caller reads the pool again first.
+        let reply = if request.method() == Method::GET {
+            send_repeating(RequestBuilder::from_parts(web, request)).await
+        } else {
+            web.execute(request).await
+        };
         let reply = reply.map_err(unreachable)?;
-        let (status, headers) = (reply.status(), reply.headers().clone());
+        let status = reply.status();
+        let headers = reply.headers().clone();
         if status == StatusCode::UNAUTHORIZED {
             self.tokens.forget(&token);
         }

@@ -215,7 +215,7 @@ impl HttpClient for TokenTransport {
         for (name, value) in request.headers().iter() {
             outgoing = outgoing.header(name.as_str(), value.as_str());
         }
-        let reply = outgoing.send().await.map_err(unreachable)?;
+        let reply = http::send_repeating(outgoing).await.map_err(unreachable)?;
         let status = reply.status().as_u16();
         let body = http::read(reply)
             .await

@@ -1,23 +1,28 @@
 //! Lists load balancers, and reads and writes their backend pools.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use http::StatusCode;
 use http::header::{CONTENT_TYPE, IF_MATCH, LOCATION};
 use hyper::body::Bytes;
 use lastcall_core::balancer::{
-    AdminState, ArmError, ArmErrorKind, BalancerId, Group, Pool, Scope, ids,
+    AdminState, ArmError, ArmErrorKind, BalancerId, Group, ListedBalancer, Pool, Scope, ids,
 };
 use lastcall_core::text::segment;
 use reqwest::Url;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::actions::{self, advise};
 use super::client::{Answer, Client, NETWORK_VERSION, Requests};
 use super::nics::Nics;
 use super::reply::{self, Operation};
 
-const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A hung PUT is given up early, and the pool is read again. The timeout grows with each PUT in a
+/// row that gets no reply, so that a server that is only slow gets the time that it needs.
+const WRITE_TIMEOUTS_MS: [u64; 5] = [1500, 1500, 3000, 6000, 10_000];
+/// The pool's own state shows how an operation went, so a hung poll is not waited for.
+const POLL_TIMEOUT: Duration = Duration::from_secs(2);
 /// `Retry-After` suggests a third of a Spot notice, so it is ignored on a poll that succeeds.
 const QUICKEST_POLL: Duration = Duration::from_millis(200);
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
@@ -27,6 +32,8 @@ const FOLLOW_LIMIT: Duration = Duration::from_secs(60);
 pub struct Arm {
     client: Client,
     nics: Nics,
+    /// The index of the next PUT's timeout in `WRITE_TIMEOUTS_MS`.
+    write_patience: AtomicUsize,
 }
 
 impl Arm {
@@ -40,6 +47,7 @@ impl Arm {
         Ok(Self {
             client: client.map_err(|why| ArmError::new(ArmErrorKind::Refused, why))?,
             nics: Nics::default(),
+            write_patience: AtomicUsize::new(0),
         })
     }
 
@@ -53,15 +61,15 @@ impl Arm {
         self.client.tokens.renew().await
     }
 
-    /// The names of the group's load balancers that have an admin state.
-    pub async fn balancers(&self, group: &Group) -> Result<Vec<String>, ArmError> {
+    /// The group's load balancers that have an admin state.
+    pub async fn balancers(&self, group: &Group) -> Result<Vec<ListedBalancer>, ArmError> {
         let url = self
             .client
             .url(&group.network("loadBalancers"), NETWORK_VERSION);
         let all = self.client.list("list", url, reply::balancers).await;
         let all = all.map_err(|error| advise(error, actions::LIST))?;
         let usable = all.into_iter().filter(reply::Balancer::is_usable);
-        Ok(usable.map(|balancer| balancer.name).collect())
+        Ok(usable.map(ListedBalancer::from).collect())
     }
 
     /// The pools that have load-balancing rules. A `leisurely` read also checks known NICs again.
@@ -93,16 +101,25 @@ impl Arm {
         let path = format!("{}/{}", balancer.pools_path(), segment(&pool.name));
         let url = self.client.url(&path, NETWORK_VERSION);
         let body = Bytes::from(pool.body_with(changes));
+        let patience = self.write_patience.load(Ordering::Relaxed);
+        let limit = Duration::from_millis(WRITE_TIMEOUTS_MS[patience]);
         let put = || {
             self.client
                 .web
                 .put(url.clone())
-                .timeout(WRITE_TIMEOUT)
+                .timeout(limit)
                 .header(IF_MATCH, &pool.etag)
                 .header(CONTENT_TYPE, "application/json")
                 .body(body.clone())
         };
+        let sent = Instant::now();
         let answer = self.client.send("write", put).await;
+        if answer.is_err() && sent.elapsed() >= limit {
+            let longer = (patience + 1).min(WRITE_TIMEOUTS_MS.len() - 1);
+            self.write_patience.store(longer, Ordering::Relaxed);
+        } else if sent.elapsed() < Duration::from_millis(WRITE_TIMEOUTS_MS[0]) {
+            self.write_patience.store(0, Ordering::Relaxed);
+        }
         let Answer { headers, .. } = answer.map_err(|error| advise(error, actions::WRITE))?;
         drop(body);
         let operation = headers.get("azure-asyncoperation");
@@ -117,7 +134,11 @@ impl Arm {
         let start = Instant::now();
         while start.elapsed() < FOLLOW_LIMIT {
             sleep((start.elapsed() / 10).clamp(QUICKEST_POLL, SLOWEST_POLL)).await;
-            let state = match self.client.get("poll", url.clone()).await {
+            let Ok(answer) = timeout(POLL_TIMEOUT, self.client.get("poll", url.clone())).await
+            else {
+                break;
+            };
+            let state = match answer {
                 Ok(answer) if has_status => reply::operation(&answer.body),
                 Ok(answer) if answer.status == StatusCode::ACCEPTED => Ok(Operation::Running),
                 Ok(_) => Ok(Operation::Succeeded),

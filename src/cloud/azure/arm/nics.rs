@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use lastcall_core::balancer::{ArmError, ArmErrorKind, Group, Owner, Pool, ids};
+use lastcall_core::balancer::{ArmError, ArmErrorKind, Group, NOT_FOUND_LASTS, Owner, Pool, ids};
 use tokio::time::Instant;
 
 use super::actions::{self, advise};
@@ -21,7 +21,11 @@ const RECHECK_UNATTACHED: Duration = Duration::from_secs(20);
 
 /// The VM of each NIC that has been read, by lower-case id.
 #[derive(Default)]
-pub struct Nics(Mutex<HashMap<String, Known>>);
+pub struct Nics {
+    known: Mutex<HashMap<String, Known>>,
+    /// When each NIC first got the 404 that it has had ever since.
+    missing_since: Mutex<HashMap<String, Instant>>,
+}
 
 struct Known {
     vm: Option<String>,
@@ -30,7 +34,25 @@ struct Known {
 
 impl Nics {
     fn lock(&self) -> MutexGuard<'_, HashMap<String, Known>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn missing(&self) -> MutexGuard<'_, HashMap<String, Instant>> {
+        self.missing_since
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Notes a 404, and returns whether it has lasted long enough to mean that the NIC was deleted.
+    /// That is sooner than the 404 would fail an ack.
+    fn stays_missing(&self, nic: &str) -> bool {
+        let mut missing = self.missing();
+        missing.retain(|_, since| since.elapsed() < RECHECK);
+        missing
+            .entry(nic.into())
+            .or_insert_with(Instant::now)
+            .elapsed()
+            >= NOT_FOUND_LASTS / 2
     }
 
     fn lacks(&self, nic: &str, leisurely: bool) -> bool {
@@ -93,9 +115,10 @@ impl Nics {
             return Ok(());
         };
         let vm = match client.get("nic", client.url(&path, NETWORK_VERSION)).await {
-            Err(error) if error.kind == ArmErrorKind::NotFound => None,
+            Err(error) if error.kind == ArmErrorKind::NotFound && self.stays_missing(id) => None,
             answer => reply::nic(&answer?.body)?.vm,
         };
+        self.missing().remove(id);
         self.learn([Nic { id: id.into(), vm }]);
         Ok(())
     }

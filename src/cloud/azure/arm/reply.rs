@@ -1,6 +1,6 @@
 //! Reads the bodies of ARM's replies. No I/O.
 
-use lastcall_core::balancer::{ArmError, Pool, ids};
+use lastcall_core::balancer::{ArmError, ListedBalancer, Pool, ids};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -22,6 +22,34 @@ pub struct Balancer {
     pub name: String,
     #[serde(default)]
     sku: Value,
+    #[serde(default)]
+    properties: Option<BalancerProperties>,
+}
+
+#[derive(Debug, Deserialize)]
+struct BalancerProperties {
+    #[serde(rename = "loadBalancingRules")]
+    rules: Option<Vec<Value>>,
+}
+
+impl From<Balancer> for ListedBalancer {
+    fn from(balancer: Balancer) -> Self {
+        let rules = balancer
+            .properties
+            .and_then(|properties| properties.rules)
+            .unwrap_or_default();
+        // A rule that is given by its id alone says nothing about its probe.
+        let lacks_probe =
+            |rule: &&Value| rule["properties"].is_object() && rule["properties"]["probe"].is_null();
+        let ids = rules
+            .iter()
+            .filter(lacks_probe)
+            .filter_map(|rule| rule["id"].as_str());
+        Self {
+            name: balancer.name,
+            rules_without_probe: ids.map(str::to_lowercase).collect(),
+        }
+    }
 }
 
 impl Balancer {

@@ -29,16 +29,18 @@ impl Member {
 
     /// In a NIC-based pool. `vm` is as for [`provider_id`]. The ids differ from it in letter case.
     pub fn nic(name: &str, vm: &str) -> Self {
-        let vm_id = (provider_id(vm).replace("azure://", ""))
+        let vm_id = provider_id(vm)
+            .replace("azure://", "")
             .replace(RESOURCE_GROUP, &RESOURCE_GROUP.to_uppercase());
         let is_uniform = vm_id.contains("ScaleSets");
-        let id = match is_uniform {
-            true => format!("{vm_id}/networkInterfaces/primary"),
-            false => format!(
+        let id = if is_uniform {
+            format!("{vm_id}/networkInterfaces/primary")
+        } else {
+            format!(
                 "{}/networkInterfaces/nic-{:08x}",
                 network(),
                 fastrand::u32(..)
-            ),
+            )
         };
         let configuration = json!({"id": format!("{id}/ipConfigurations/ipconfig1")});
         let properties =
@@ -70,6 +72,8 @@ pub struct Pool {
     properties: Value,
     /// The entries in force.
     live: Value,
+    /// Whether its load-balancing rule has a health probe.
+    pub has_probe: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -130,7 +134,7 @@ impl State {
             "provisioningState": "Succeeded",
             "drainPeriodInSeconds": 30,
             ENTRIES: live,
-            rules: [{"id": format!("{}/loadBalancers/{balancer}/{rules}/rule", network())}],
+            rules: [{"id": format!("{}/loadBalancers/{balancer}/{rules}/to-{name}", network())}],
         });
         match nic_ids(&live) {
             ids if ids.is_empty() => {
@@ -139,9 +143,14 @@ impl State {
             }
             ids => properties["backendIPConfigurations"] = ids.into_iter().cloned().collect(),
         }
-        self.supersede(balancer)
-            .pools
-            .insert(name.into(), Pool { properties, live });
+        self.supersede(balancer).pools.insert(
+            name.into(),
+            Pool {
+                properties,
+                live,
+                has_probe: true,
+            },
+        );
     }
 
     pub fn overwrite(&mut self, path: &str, member: &str, admin_state: &str) {
@@ -181,6 +190,35 @@ impl State {
             "W/\"{:08x}-0000-4000-8000-000000000000\"",
             self.balancers[balancer].version
         )
+    }
+
+    /// The load balancer as its resource group lists it. A rule's `probe` is optional.
+    pub fn balancer_json(&self, name: &str) -> Value {
+        let id = format!("{}/loadBalancers/{name}", network());
+        let rule = |(pool_name, pool): (&String, &Pool)| {
+            let mut properties = json!({"backendAddressPool": {"id": format!("{id}/backendAddressPools/{pool_name}")}});
+            if pool.has_probe {
+                properties["probe"] = json!({"id": format!("{id}/probes/health")});
+            }
+            let rule_id = pool.properties["loadBalancingRules"][0]["id"].as_str()?;
+            Some(
+                json!({"name": format!("to-{pool_name}"), "id": rule_id, "properties": properties}),
+            )
+        };
+        let rules: Value = self.balancers[name].pools.iter().filter_map(rule).collect();
+        json!({
+            "name": name, "id": id, "etag": self.etag(name), "sku": {"name": "Standard"},
+            "properties": {"loadBalancingRules": rules},
+        })
+    }
+
+    pub fn remove_probe(&mut self, path: &str) {
+        let (balancer, name) = split(path);
+        self.supersede(balancer)
+            .pools
+            .get_mut(name)
+            .unwrap()
+            .has_probe = false;
     }
 
     pub fn pool_json(&self, path: &str) -> Value {

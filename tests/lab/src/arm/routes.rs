@@ -40,9 +40,13 @@ fn receive(shared: &Arc<Mutex<State>>, request: &http::Request) -> (Option<Fault
         return (None, error(404, "NotFound", "No such resource."));
     };
     let balancer = target.split('/').next().unwrap().to_owned();
-    let early = (state.throttled.get(&balancer))
+    let early = state
+        .throttled
+        .get(&balancer)
         .and_then(|until| until.checked_duration_since(Instant::now()));
-    let fault = (state.faults.iter_mut())
+    let fault = state
+        .faults
+        .iter_mut()
         .find(|(on, prefix, _, left)| {
             early.is_none() && *on == call && target.starts_with(prefix) && *left > 0
         })
@@ -227,7 +231,7 @@ impl State {
         let last = path.rsplit('/').next().unwrap();
         let (items, size): (Vec<Value>, _) = match call {
             Call::List => {
-                let balancer = |name| json!({"name": name, "etag": self.etag(name), "sku": {"name": "Standard"}});
+                let balancer = |name| self.balancer_json(name);
                 (
                     self.balancers
                         .keys()
@@ -250,7 +254,9 @@ impl State {
                 (self.nics.clone(), NIC_PAGE)
             }
             Call::Nic => {
-                let nic = (self.nics.iter())
+                let nic = self
+                    .nics
+                    .iter()
                     .find(|nic| nic["id"].as_str().unwrap().eq_ignore_ascii_case(path));
                 let missing = || error(404, "NotFound", "The NIC was not found.");
                 return nic.map_or_else(missing, |nic| reply(200, nic.to_string()));
