@@ -25,8 +25,8 @@ pub struct Args {
     listen: SocketAddr,
     /// The base URL of the metadata service, for managed identity
     #[arg(long, env = "LASTCALL_IMDS_URL", value_name = "URL")]
-    #[arg(default_value = imds::DEFAULT_URL, value_parser = parse_url)]
-    imds_url: String,
+    #[arg(default_value = imds::DEFAULT_URL, value_parser = imds::parse_any_url)]
+    imds_url: reqwest::Url,
     /// The form of the log lines
     #[arg(
         long,
@@ -42,26 +42,18 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let _logs = logging::init(args.log_format, crate::os::linux::journal::reads_stderr());
     let config = crate::files::load_config(args.config.as_deref())?;
     let kube = args.cluster.connect().await?;
-    let made_up = || format!("controller-{:08x}", fastrand::u32(..));
+    let random_name = || format!("controller-{:08x}", fastrand::u32(..));
     let namespace = args.namespace.filter(|name| !name.is_empty());
     controller::run(Options {
         config,
         config_path: args.config,
         namespace: namespace.unwrap_or_else(|| kube.client().default_namespace().into()),
         kube,
-        identity: variable("POD_NAME").unwrap_or_else(made_up),
+        identity: variable("POD_NAME").unwrap_or_else(random_name),
         own_node: variable("NODE_NAME"),
         listen: args.listen,
-        imds_url: args.imds_url,
+        imds_url: args.imds_url.into(),
     })
     .await?;
     Ok(Verdict::Fine)
-}
-
-/// Wider than `imds::parse_url`: the token client also speaks TLS.
-fn parse_url(text: &str) -> Result<String, &'static str> {
-    let url = reqwest::Url::parse(text).ok();
-    (url.filter(|url| matches!(url.scheme(), "http" | "https"))
-        .map(String::from))
-    .ok_or("give a URL that starts with http://")
 }

@@ -67,10 +67,18 @@ fn read(path: &str) -> String {
 }
 
 #[test]
-fn the_controller_takes_a_metadata_url_with_or_without_tls() {
-    let start = |url| run(&["controller", "--imds-url", url], "");
-    // It gets as far as the cluster.
-    start("http://127.0.0.1:1").refused(&["/nonexistent"]);
-    start("https://127.0.0.1:1").refused(&["/nonexistent"]);
-    assert!(start("ftp://127.0.0.1:1").stderr.contains("http://"));
+fn every_command_takes_the_same_metadata_urls() {
+    let commands: [&[&str]; 4] = [
+        &["controller"],
+        &["restore", "--all", "--uninstall"],
+        &["agent", "--node", "n"],
+        &["doctor"],
+    ];
+    for command in commands {
+        let start = |url| run(&[command, &["--imds-url", url]].concat(), "");
+        // The command gets as far as the kubeconfig. The cluster tier shows that TLS then works.
+        start("http://127.0.0.1:1").refused(&["/nonexistent"]);
+        start("https://127.0.0.1:1").refused(&["/nonexistent"]);
+        assert!(start("ftp://127.0.0.1:1").stderr.contains("http://"));
+    }
 }

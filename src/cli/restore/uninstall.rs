@@ -43,7 +43,7 @@ pub struct Options {
     config: Option<PathBuf>,
     /// The base URL of the metadata service, for managed identity
     #[arg(long, env = "LASTCALL_IMDS_URL", value_name = "URL")]
-    #[arg(default_value = imds::DEFAULT_URL, value_parser = imds::parse_url)]
+    #[arg(default_value = imds::DEFAULT_URL, value_parser = imds::parse_any_url)]
     imds_url: reqwest::Url,
 }
 

@@ -41,10 +41,17 @@ impl ImdsError {
     }
 }
 
-/// Reads `--imds-url`.
+/// Reads `--imds-url` for a command that needs it only for tokens, and perhaps not at all.
+pub fn parse_any_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).ok();
+    url.filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or_else(|| "give a URL that starts with http:// or https://".into())
+}
+
+/// Reads `--imds-url` for a command that cannot work without it.
 pub fn parse_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text).ok().filter(|url| url.scheme() == "http");
-    url.filter(|url| url.query().is_none() && !url.path().contains("/metadata"))
+    Some(parse_any_url(text)?)
+        .filter(|url| url.query().is_none() && !url.path().contains("/metadata"))
         .ok_or_else(|| format!("give a base URL with no path, such as {DEFAULT_URL}"))
 }
 
@@ -56,13 +63,15 @@ pub struct Imds {
 
 impl Imds {
     pub fn new(base: &Url) -> reqwest::Result<Self> {
-        let client = reqwest::Client::builder()
+        let mut builder = reqwest::Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
+            .pool_max_idle_per_host(1);
+        if base.scheme() == "http" {
             // Plain HTTP needs no roots, and loading the system's would cost memory.
-            .tls_certs_only([])
-            .pool_max_idle_per_host(1)
-            .build()?;
+            builder = builder.tls_certs_only([]);
+        }
+        let client = builder.build()?;
         let base = base.as_str().trim_end_matches('/').to_owned();
         Ok(Self { client, base })
     }

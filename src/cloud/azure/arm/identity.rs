@@ -29,6 +29,8 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// A token is renewed in the background from here on, and used until `LAST_USE_SECONDS` are left.
 const RENEW_SECONDS: i64 = 300;
 const LAST_USE_SECONDS: i64 = 20;
+/// No token is kept for longer than a day, whatever its reply says.
+const LONGEST_LIFE_SECONDS: i64 = 24 * 3600;
 
 pub struct Tokens {
     cloud: Cloud,
@@ -107,22 +109,15 @@ impl Tokens {
         let credential =
             credential.map_err(|error| failure(ArmErrorKind::Refused, causes(&error)))?;
         let scope = format!("{}/.default", self.cloud.audience);
-        // On a task of its own, since the library panics on an absurd expiry time.
-        let mut task = tokio::task::JoinSet::new();
-        task.spawn(async move { credential.get_token(&[&scope], None).await });
-        match task.join_next().await {
-            Some(Ok(Ok(token))) => Ok(token),
-            Some(Ok(Err(error))) => Err(match root(&error) {
-                root if *root.kind() == ErrorKind::Credential => {
-                    failure(ArmErrorKind::Refused, root.to_string())
-                }
-                root => failure(ArmErrorKind::Unavailable, root.to_string()),
-            }),
-            _ => Err(failure(
-                ArmErrorKind::Unavailable,
-                "unreadable reply".into(),
-            )),
-        }
+        let token = credential.get_token(&[&scope], None).await;
+        token.map_err(|error| {
+            let root = root(&error);
+            let kind = match root.kind() {
+                ErrorKind::Credential => ArmErrorKind::Refused,
+                _ => ArmErrorKind::Unavailable,
+            };
+            failure(kind, root.to_string())
+        })
     }
 
     fn credential(&self) -> (&str, &str, azure_core::Result<Arc<dyn TokenCredential>>) {
@@ -154,8 +149,12 @@ impl Tokens {
             let fix = "check AZURE_CLIENT_ID, AZURE_TENANT_ID and AZURE_CLIENT_SECRET";
             return ("a client secret", fix, made.map(|made| made as _));
         }
-        let direct = http::builder().no_proxy().tls_certs_only([]).build();
-        let made = direct.map_err(unreachable).and_then(|direct| {
+        let mut direct = http::builder().no_proxy();
+        if self.imds.scheme() == "http" {
+            // Plain HTTP needs no roots, and loading the system's would cost memory.
+            direct = direct.tls_certs_only([]);
+        }
+        let made = direct.build().map_err(unreachable).and_then(|direct| {
             ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions {
                 user_assigned_id: client_id.map(UserAssignedId::ClientId),
                 client_options: options(direct, Some(self.imds.clone())),
@@ -193,6 +192,18 @@ fn refusal(status: u16, body: &[u8]) -> azure_core::Error {
     }
 }
 
+/// Bounds `expires_in`. The library adds it to the time unchecked, and a panic would end the process.
+fn with_bounded_expiry(body: &[u8]) -> azure_core::Result<Vec<u8>> {
+    let mut reply: serde_json::Map<_, _> = serde_json::from_slice(body)
+        .map_err(|_| passing("the reply is not a JSON object".into()))?;
+    if let Some(life) = reply.get_mut("expires_in")
+        && let Some(seconds) = life.as_i64()
+    {
+        *life = seconds.clamp(0, LONGEST_LIFE_SECONDS).into();
+    }
+    Ok(serde_json::Value::Object(reply).to_string().into_bytes())
+}
+
 /// Carries the library's requests. Its metadata address is a constant, which `imds` replaces.
 #[derive(Debug)]
 struct TokenTransport {
@@ -226,7 +237,7 @@ impl HttpClient for TokenTransport {
         Ok(AsyncRawResponse::from_bytes(
             status.into(),
             Headers::new(),
-            body,
+            with_bounded_expiry(&body)?,
         ))
     }
 }
