@@ -9,6 +9,7 @@ pub mod balancer;
 pub mod blocking;
 pub mod cli;
 pub mod cloud;
+pub mod config_reload;
 pub mod controller;
 pub mod doctor;
 pub mod files;

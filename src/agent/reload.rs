@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use lastcall_core::config::{Config, Settings};
 use lastcall_core::selector::Labels;
@@ -11,11 +10,7 @@ use tokio::sync::Notify;
 use super::inbox::{Inbox, Message};
 use crate::files::WarningLog;
 
-/// The file is polled, since a ConfigMap changes by a swap of links that is awkward to watch.
-const EVERY: Duration = Duration::from_secs(3);
-/// A file that is being written can be valid, if empty. It counts once it has kept still this long.
-const SETTLE: Duration = Duration::from_millis(250);
-
+/// The three sources of the settings, and the settings that they add up to.
 pub struct Layers {
     config: Config,
     labels: Labels,
@@ -67,7 +62,8 @@ impl Layers {
 
     pub fn set_labels(&mut self, labels: &Labels) {
         if self.labels != *labels {
-            (self.labels, self.changed) = (labels.clone(), true);
+            self.labels = labels.clone();
+            self.changed = true;
         }
     }
 
@@ -104,7 +100,10 @@ impl Layers {
             let alone = self.config.resolve(&self.labels, std::slice::from_ref(tag));
             !alone.problems.is_empty()
         };
-        let earlier = (self.usable_tags.iter()).find(|(name, _)| name.eq_ignore_ascii_case(&tag.0));
+        let earlier = self
+            .usable_tags
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(&tag.0));
         earlier
             .filter(|earlier| *earlier != tag && is_bad())
             .unwrap_or(tag)
@@ -114,26 +113,9 @@ impl Layers {
 
 async fn follow(path: PathBuf, wake: Arc<Notify>, inbox: Inbox) {
     let mut reporter = inbox.health_reporter("the config file", |health| &mut health.config);
-    let mut seen = None;
-    // A pipe, as from `--config <(…)`, can be read only once.
-    if !path.is_file() {
-        return;
-    }
-    loop {
-        let forced = tokio::time::timeout(EVERY, wake.notified()).await.is_ok();
-        let (path, known) = (path.clone(), seen.filter(|_| !forced));
-        let check = move || {
-            let stamp_now = || crate::os::linux::file_stamp::FileStamp::of(&path);
-            let stamp = Some(stamp_now()).filter(|stamp| known != Some(*stamp))?;
-            let loaded = crate::files::load_config(Some(&path));
-            std::thread::sleep(SETTLE);
-            (stamp_now() == stamp).then_some((stamp, loaded))
-        };
-        let Ok(Some((stamp, loaded))) = tokio::task::spawn_blocking(check).await else {
-            continue;
-        };
-        seen = Some(stamp);
+    crate::config_reload::follow(path, wake, |loaded| {
         let sent = loaded.map(|config| inbox.send(Message::Config(config)));
         reporter.report(sent.map_err(|error| format!("{error}; the last good settings stay")));
-    }
+    })
+    .await;
 }

@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::Context;
 use lastcall_core::config::{Config, Settings};
 use lastcall_core::controller::{ControllerState, Role};
-use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::timeout;
 
 use super::executor::Executor;
 use super::lease::Elector;
@@ -21,7 +21,6 @@ use crate::kubernetes::Kube;
 use crate::observe::http::{self, Reply};
 use crate::os::linux::signals::{Listener, Signal};
 
-const RELOAD: Duration = Duration::from_secs(2);
 const STALLED_SECONDS: u64 = 30;
 const RESIGN_LIMIT: Duration = Duration::from_secs(2);
 const FLUSH_LIMIT: Duration = Duration::from_millis(2500);
@@ -71,9 +70,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let findings = executor.metrics.findings.clone();
     let monitor = TopologyMonitor::start(driver.clone(), executor.events.clone(), findings);
     tokio::spawn(watches::run(kube.clone(), driver.clone(), monitor));
-    let (changed, mut reloads) = mpsc::channel(1);
+    let (changed, mut reloads) = mpsc::unbounded_channel();
+    let reread = Arc::new(Notify::new());
     if let Some(path) = options.config_path {
-        tokio::spawn(reload(path, changed));
+        tokio::spawn(reload(path, reread.clone(), changed));
     }
 
     let namespace = &options.namespace;
@@ -83,7 +83,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             tokio::select! {
                 actions = driver.turn() => actions.into_iter().for_each(|a| executor.execute(a)),
                 Some(settings) = reloads.recv() => executor.reconfigure(settings),
-                signal = signals.next() => if signal != Signal::Hangup { break },
+                signal = signals.next() => match signal {
+                    Signal::Hangup => reread.notify_one(),
+                    _ => break,
+                },
             }
             last_turn.store(driver.now().mono.as_secs(), Ordering::Relaxed);
         }
@@ -124,24 +127,11 @@ fn routes(executor: &Executor, driver: Driver, last_turn: Arc<AtomicU64>) -> htt
     })
 }
 
-async fn reload(path: PathBuf, changed: mpsc::Sender<Settings>) {
-    let mut told = None;
-    let mut warnings = crate::files::WarningLog::default();
-    loop {
-        let path = path.clone();
-        let load = move || crate::files::load_config(Some(&path)).map_err(|e| e.to_string());
-        match tokio::task::spawn_blocking(load).await {
-            Ok(Ok(config)) => {
-                told = None;
-                warnings.log_new(config.warnings());
-                let _ = changed.send(config.base()).await;
-            }
-            Ok(Err(why)) if told.as_ref() != Some(&why) => {
-                tracing::error!("the last good settings stay in force: {why}");
-                told = Some(why);
-            }
-            _ => {}
-        }
-        sleep(RELOAD).await;
-    }
+/// Sends the settings of each good version of the config file.
+async fn reload(path: PathBuf, reread: Arc<Notify>, changed: mpsc::UnboundedSender<Settings>) {
+    crate::config_reload::follow(path, reread, |loaded| match loaded {
+        Ok(config) => drop(changed.send(config.base())),
+        Err(error) => tracing::error!("the last good settings stay in force: {error}"),
+    })
+    .await;
 }

@@ -9,7 +9,7 @@ use super::sources::Crate;
 const LAYERS: &[&[&str]] = &[
     &["cli"],
     &["agent", "controller", "doctor"],
-    &["balancer"],
+    &["balancer", "config_reload"],
     &["cloud", "os", "kubernetes", "observe"],
     &["blocking", "files"],
 ];

@@ -1,7 +1,10 @@
 //! The controller. It acts on every Node, so each of these tests has a cluster of its own.
 
+mod identity;
+mod last_backend;
 mod pools;
 mod record;
+mod reload;
 mod standalone;
 mod wave;
 
@@ -16,6 +19,7 @@ use serde_json::{Value, json};
 
 const NAMESPACE: &str = "lastcall";
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/lastcall/leases/lastcall-controller";
+const PAIR: &str = "lb/pair";
 const SOON: Duration = secs(20);
 
 /// A cluster with the chart's roles, and the controller's identity in it.
@@ -35,6 +39,22 @@ impl Rig {
         Self { cluster, token }
     }
 
+    /// A cluster with the Nodes `a` and `b`, which make up [`PAIR`].
+    async fn with_pair() -> (Self, Arm) {
+        let (rig, arm) = tokio::join!(Self::start(), Arm::start());
+        let nodes = [("a", "set_1"), ("b", "set_2")];
+        for (name, vm) in nodes {
+            rig.cluster
+                .create(lab::objects::Node::new(name).vm(vm))
+                .await;
+        }
+        arm.set_pool(
+            PAIR,
+            nodes.map(|(name, vm)| lab::arm::Member::nic(name, vm)),
+        );
+        (rig, arm)
+    }
+
     fn controller(&self, name: &str, config: &Value) -> Lastcall {
         self.without_config(name).config(&config.to_string())
     }
@@ -52,7 +72,9 @@ impl Rig {
     /// A controller in mode `adminState`, with a client secret.
     fn balancing(&self, arm: &Arm, settings: Value) -> Lastcall {
         let config = json!({"loadBalancer": with(arm.settings(), settings)});
-        (self.controller("one", &config).arm(arm)).env("AZURE_CLIENT_SECRET", lab::arm::SECRET)
+        self.controller("one", &config)
+            .arm(arm)
+            .env("AZURE_CLIENT_SECRET", lab::arm::SECRET)
     }
 
     /// Waits for an Event on the Node, and gives its message.
@@ -153,11 +175,15 @@ struct Inbox {
 impl Inbox {
     fn start(failures: usize) -> Self {
         let bodies = Arc::<Mutex<Vec<Value>>>::default();
-        let (shared, left) = (bodies.clone(), Arc::new(Mutex::new(0..failures)));
+        let shared = bodies.clone();
+        let left = Arc::new(Mutex::new(0..failures));
         let server = Server::start("127.0.0.1", None, move |request| {
             let fails = left.lock().unwrap().next().is_some();
             if !fails {
-                (shared.lock().unwrap()).push(serde_json::from_slice(request.body()).unwrap());
+                shared
+                    .lock()
+                    .unwrap()
+                    .push(serde_json::from_slice(request.body()).unwrap());
             }
             async move { Some(reply(if fails { 503 } else { 200 }, "")) }
         });
