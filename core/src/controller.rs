@@ -35,4 +35,4 @@ pub use preemption_event::Preemption;
 pub use state::{ControllerState, Status};
 
 pub use crate::balancer::{Call, Reply, Role, Services};
-pub use crate::reconciler::{NodeRef, Now, Observation, Ticket};
+pub use crate::reconciler::{NodeRef, Observation, Ticket};

@@ -6,5 +6,4 @@ mod timing;
 
 pub use observation::{NodeRef, Observation};
 pub use ticket::Ticket;
-pub use timing::Now;
-pub(crate) use timing::{Alarm, Backoff};
+pub(crate) use timing::{Backoff, wall_check};

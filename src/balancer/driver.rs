@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use lastcall_core::controller::{Action, ControllerState, Input, Now};
+use lastcall_core::controller::{Action, ControllerState, Input};
+use lastcall_core::time::{Moment, Now};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
@@ -31,7 +32,7 @@ impl Driver {
 
     pub fn now(&self) -> Now {
         Now {
-            mono: self.0.start.elapsed(),
+            mono: Moment(0) + self.0.start.elapsed(),
             wall: jiff::Timestamp::now(),
         }
     }
@@ -57,7 +58,7 @@ impl Driver {
             .state()
             .wake_at()
             .map_or(heartbeat, |at| at.min(heartbeat));
-        let _ = timeout_at(self.0.start + wake, self.0.fed.notified()).await;
+        let _ = timeout_at(self.0.start + wake.since(Moment(0)), self.0.fed.notified()).await;
         self.state().poll(self.now())
     }
 }

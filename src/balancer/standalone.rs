@@ -1,10 +1,9 @@
 //! The controller's job for one plain VM, run inside its agent.
 
-use std::time::Duration;
-
 use lastcall_core::config::LoadBalancer;
 use lastcall_core::controller::{Action, ControllerState, Input, Patch, Patched, Role};
 use lastcall_core::protocol::{Ack, Node};
+use lastcall_core::time::Moment;
 use tokio::sync::watch::Receiver;
 
 use super::arm_calls::ArmCalls;
@@ -28,7 +27,7 @@ pub async fn run(
     let mut current = node.borrow_and_update().clone();
     current.resource_version.clear();
     driver.feed(Input::Nodes(vec![current.clone()]));
-    driver.feed(Input::LeadUntil(Duration::MAX));
+    driver.feed(Input::LeadUntil(Moment(u64::MAX)));
     loop {
         let actions = tokio::select! {
             biased;

@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use lastcall_core::controller::election::{DURATION, Election, LEASE_NAME, Lease, Step, TERM};
 use lastcall_core::controller::{Input, Ledger};
 use lastcall_core::text::segment;
+use lastcall_core::time::Moment;
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -81,7 +82,7 @@ impl Elector {
 
     /// Stops leading and frees the Lease, so that the other replica need not wait for it to expire.
     pub async fn resign(&mut self) {
-        self.driver.feed(Input::LeadUntil(Duration::ZERO));
+        self.driver.feed(Input::LeadUntil(Moment(0)));
         for _ in 0..3 {
             let Ok(object) = self.kube.get::<LeaseObject>(&self.path()).await else {
                 return;
@@ -183,7 +184,7 @@ impl Elector {
     }
 
     fn stop(&mut self, why: &str) {
-        self.driver.feed(Input::LeadUntil(Duration::ZERO));
+        self.driver.feed(Input::LeadUntil(Moment(0)));
         if std::mem::take(&mut self.holding) {
             tracing::info!("standing by: {why}");
         }

@@ -21,7 +21,7 @@ use crate::kubernetes::Kube;
 use crate::observe::http::{self, Reply};
 use crate::os::linux::signals::{Listener, Signal};
 
-const STALLED_SECONDS: u64 = 30;
+const STALLED_MS: u64 = 30_000;
 const RESIGN_LIMIT: Duration = Duration::from_secs(2);
 const FLUSH_LIMIT: Duration = Duration::from_millis(2500);
 
@@ -88,7 +88,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
                     _ => break,
                 },
             }
-            last_turn.store(driver.now().mono.as_secs(), Ordering::Relaxed);
+            last_turn.store(driver.now().mono.0, Ordering::Relaxed);
         }
     };
     tokio::select! {
@@ -109,11 +109,8 @@ fn routes(executor: &Executor, driver: Driver, last_turn: Arc<AtomicU64>) -> htt
     let probe = |fine: bool, why| Reply::probe(if fine { Ok(()) } else { Err(why) });
     Arc::new(move |path| match path {
         "/healthz" => {
-            let limit = last_turn.load(Ordering::Relaxed) + STALLED_SECONDS;
-            Some(probe(
-                driver.now().mono.as_secs() < limit,
-                "the loop has stalled",
-            ))
+            let limit = last_turn.load(Ordering::Relaxed) + STALLED_MS;
+            Some(probe(driver.now().mono.0 < limit, "the loop has stalled"))
         }
         "/readyz" => Some(probe(
             driver.state().is_ready(),

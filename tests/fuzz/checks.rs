@@ -89,9 +89,8 @@ fn find_on_node(notice: Stored<Notice>, ack: Stored<Ack>) {
     let settings = Settings::default();
     let role = controller::Role::Cluster;
     let mut machine = controller::ControllerState::new(role, settings.load_balancer.clone(), 0);
-    let (mono, wall) = (std::time::Duration::ZERO, NOW.wall);
-    let now = controller::Now { mono, wall };
-    machine.handle(now, controller::Input::LeadUntil(std::time::Duration::MAX));
+    let now = NOW;
+    machine.handle(now, controller::Input::LeadUntil(Moment(u64::MAX)));
     machine.handle(now, controller::Input::Nodes(vec![node.clone()]));
     machine.poll(now);
     machine.handle(now, controller::Input::NodeDeleted(node.clone()));

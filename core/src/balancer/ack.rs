@@ -10,8 +10,9 @@ use super::arm_error::ArmErrorKind;
 use super::members::Member;
 use super::retry::Retry;
 use crate::protocol::AckResult;
-use crate::reconciler::{Alarm, Ticket};
+use crate::reconciler::Ticket;
 use crate::text::clip;
+use crate::time::{Alarm, Moment};
 
 /// How long an ack waits to learn whether the node has just joined a pool that it was not in.
 const WAIT_FOR_NEW_POOLS: Duration = Duration::from_secs(1);
@@ -61,7 +62,7 @@ pub struct Evidence<'a> {
     pub member: &'a Member<'a>,
     /// Only the reply to a request with a later ticket counts.
     pub after: Ticket,
-    since: Duration,
+    since: Moment,
     /// The pools in which `Down` was read back.
     pub down_in: Vec<String>,
     /// The rules of those pools that have no health probe. Azure ignores `Down` for them.
@@ -77,7 +78,7 @@ pub struct Evidence<'a> {
 }
 
 impl<'a> Evidence<'a> {
-    pub fn new(member: &'a Member<'a>, after: Ticket, since: Duration) -> Self {
+    pub fn new(member: &'a Member<'a>, after: Ticket, since: Moment) -> Self {
         Self {
             member,
             after,

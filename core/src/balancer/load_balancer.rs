@@ -16,6 +16,7 @@ use super::scope::allows;
 use crate::config;
 use crate::reconciler::Ticket;
 use crate::text::printable;
+use crate::time::Moment;
 
 /// A PUT replaces the pool. If Azure were to ignore `If-Match`, an older copy could drop a member.
 const WRITABLE_FOR: Duration = Duration::from_millis(500);
@@ -43,7 +44,7 @@ struct Request {
 struct Snapshot {
     pools: Vec<Arc<Pool>>,
     ticket: Ticket,
-    received: Duration,
+    received: Moment,
     /// A write has been sent since.
     outdated: bool,
     /// The nodes that this write puts back. Their `Down` in the snapshot proves nothing any more.
@@ -107,7 +108,7 @@ impl LoadBalancer {
     /// Takes the reply to the read in flight.
     pub fn read(
         &mut self,
-        now: Duration,
+        now: Moment,
         result: Result<Vec<Pool>, ArmError>,
         settings: &config::LoadBalancer,
         out: &mut Vec<Output>,
@@ -156,7 +157,7 @@ impl LoadBalancer {
     }
 
     /// Takes the reply to the write in flight. A success proves nothing until it is read back.
-    pub fn written(&mut self, now: Duration, result: Result<(), ArmError>, out: &mut Vec<Output>) {
+    pub fn written(&mut self, now: Moment, result: Result<(), ArmError>, out: &mut Vec<Output>) {
         let (Some(request), Err(error)) = (self.in_flight.take(), result) else {
             return;
         };
@@ -287,7 +288,7 @@ impl LoadBalancer {
         if !pass.alarm.reached(pass.batch_until) {
             return;
         }
-        let is_writable = pass.alarm.now().saturating_sub(received) <= WRITABLE_FOR;
+        let is_writable = pass.alarm.now().since(received) <= WRITABLE_FOR;
         match self.next_to_write(plans, pass) {
             Some(plan) if is_writable => self.send_write(plan, pass),
             Some(_) => self.send_read(pass),

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
-use std::time::Duration;
 
 use super::ids::{Group, Owner};
 use super::pool::Entry;
 use crate::config;
 use crate::protocol::{AckResult, Node};
 use crate::reconciler::Ticket;
+use crate::time::Moment;
 
 /// Whom the reconciler works for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub type Services = BTreeMap<String, BTreeSet<String>>;
 pub struct Mark {
     /// The id that the ack must name.
     pub id: String,
-    pub since: Duration,
+    pub since: Moment,
     /// Only a request with a later ticket can show what is true since the mark.
     pub ticket: Ticket,
 }
@@ -40,7 +40,7 @@ pub struct Member<'a> {
     pub group: Option<&'a Group>,
     pub mark: Option<&'a Mark>,
     /// Since when the node has been unmarked and Ready.
-    pub healthy_since: Option<Duration>,
+    pub healthy_since: Option<Moment>,
     /// The node is marked, and has no ack for that mark.
     pub awaits_ack: bool,
     pub patch_in_flight: bool,

@@ -1,12 +1,12 @@
 //! What the resource groups, load balancers and pools share during one pass of the reconciler.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use super::ack::Evidence;
 use super::calls::{Call, Output};
 use super::members::Cluster;
-use crate::reconciler::{Alarm, Ticket};
+use crate::reconciler::Ticket;
+use crate::time::{Alarm, Moment};
 
 pub struct Pass<'p, 'c> {
     pub cluster: &'p Cluster<'c>,
@@ -19,7 +19,7 @@ pub struct Pass<'p, 'c> {
     /// Whatever was read before this ticket has to be read again.
     pub latest_mark: Ticket,
     /// Writes wait until then, so that a wave of marks can share one.
-    pub batch_until: Duration,
+    pub batch_until: Moment,
     pub tickets: &'p mut Ticket,
 }
 

@@ -9,7 +9,7 @@ use super::backend::Backend;
 use super::last_backend;
 use super::members::{Cluster, Member};
 use super::pool::{AdminState, Entry, Pool};
-use crate::reconciler::Alarm;
+use crate::time::Alarm;
 
 /// The difference between a pool as it was read and as it should be.
 pub struct PoolPlan<'a> {

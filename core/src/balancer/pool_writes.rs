@@ -11,6 +11,7 @@ use super::pool::{AdminState, Pool, Provisioning};
 use super::pool_plan::{EntryState, PoolPlan};
 use super::retry::Retry;
 use crate::reconciler::{NodeRef, Observation, Ticket};
+use crate::time::Moment;
 
 /// Reads keep the connection warm, and find a `Down` that someone else has overwritten.
 pub const IDLE_READ: Duration = Duration::from_secs(30);
@@ -30,7 +31,7 @@ pub struct PoolWrites {
     /// What the last write set, until it has been read back or has failed.
     unconfirmed: Option<Vec<(NodeRef, AdminState)>>,
     ineffective: u32,
-    updating_since: Option<Duration>,
+    updating_since: Option<Moment>,
 }
 
 impl PoolWrites {
@@ -42,7 +43,7 @@ impl PoolWrites {
     }
 
     /// Notes whether a pool that has just been read has an operation under way.
-    pub fn read(&mut self, now: Duration, pool: &Pool) {
+    pub fn read(&mut self, now: Moment, pool: &Pool) {
         let is_updating = pool.provisioning == Provisioning::Updating;
         self.updating_since = is_updating.then(|| self.updating_since.unwrap_or(now));
     }
@@ -57,7 +58,7 @@ impl PoolWrites {
         self.updating_since = None;
     }
 
-    pub fn failed(&mut self, now: Duration, error: &ArmError, out: &mut Vec<Output>) {
+    pub fn failed(&mut self, now: Moment, error: &ArmError, out: &mut Vec<Output>) {
         let written = self.unconfirmed.take().unwrap_or_default();
         if !self.retry.fail(now, self.last_write, error) {
             return;
@@ -75,7 +76,7 @@ impl PoolWrites {
     }
 
     /// Checks the last accepted write against the plan for a pool that was read after it.
-    pub fn confirm(&mut self, now: Duration, plan: &PoolPlan, out: &mut Vec<Output>) {
+    pub fn confirm(&mut self, now: Moment, plan: &PoolPlan, out: &mut Vec<Output>) {
         if plan.pool.provisioning == Provisioning::Updating {
             return;
         }
@@ -105,7 +106,7 @@ impl PoolWrites {
         }
     }
 
-    fn had_no_effect(&mut self, now: Duration, out: &mut Vec<Output>) {
+    fn had_no_effect(&mut self, now: Moment, out: &mut Vec<Output>) {
         self.ineffective = self.ineffective.saturating_add(1);
         let error = if self.ineffective < MAX_INEFFECTIVE {
             ArmError::new(ArmErrorKind::Busy, "the write did not hold")
@@ -133,17 +134,18 @@ impl PoolWrites {
                     .any(|(_, state)| *state == EntryState::Down));
         let yield_until = self
             .updating_since
-            .map_or(Duration::ZERO, |since| since + YIELD_FOR);
+            .map_or(Moment(0), |since| since + YIELD_FOR);
         (needs_repair || !plan.changes.is_empty())
             && pass.alarm.reached(self.retry.until().max(yield_until))
     }
 
     /// How often the leader reads the pool while no write is due.
-    pub fn read_interval(&self, now: Duration, plan: &PoolPlan) -> Duration {
+    pub fn read_interval(&self, now: Moment, plan: &PoolPlan) -> Duration {
         let is_involved = !plan.marked.is_empty() || !plan.changes.is_empty();
         match self.updating_since {
             Some(since) if is_involved || self.unconfirmed.is_some() => {
-                (now.saturating_sub(since) / 10).clamp(QUICK_READ, MARKED_READ)
+                Duration::from_millis(now.ms_since(since).div_ceil(10))
+                    .clamp(QUICK_READ, MARKED_READ)
             }
             _ if is_involved => MARKED_READ,
             _ => IDLE_READ,

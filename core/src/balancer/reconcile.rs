@@ -10,7 +10,8 @@ use super::members::{Cluster, Member, Role, Services};
 use super::pass::Pass;
 use super::resource_group::ResourceGroup;
 use crate::config::{self, LoadBalancerMode};
-use crate::reconciler::{Alarm, Now, Ticket};
+use crate::reconciler::Ticket;
+use crate::time::{Alarm, Moment, Now};
 
 /// A pass looks at every node, so a burst of changes shares one.
 const PASS_GAP: Duration = Duration::from_millis(25);
@@ -28,8 +29,8 @@ pub struct Balancer {
     /// `None` until the Services have been listed.
     services: Option<Services>,
     azure: Azure,
-    due: Option<Duration>,
-    next_pass_allowed: Duration,
+    due: Option<Moment>,
+    next_pass_allowed: Moment,
 }
 
 /// What is known about Azure under the current settings.
@@ -41,15 +42,15 @@ struct Azure {
     latest_mark: Ticket,
     /// The ticket and the time at which this replica began to lead.
     term_ticket: Ticket,
-    term_start: Duration,
+    term_start: Moment,
     batch: Option<Batch>,
 }
 
 /// A wait for more marks.
 #[derive(Clone, Copy)]
 struct Batch {
-    start: Duration,
-    until: Duration,
+    start: Moment,
+    until: Moment,
 }
 
 impl Balancer {
@@ -60,7 +61,7 @@ impl Balancer {
             services: (role == Role::Standalone).then(Services::new),
             azure: Azure::default(),
             due: None,
-            next_pass_allowed: Duration::ZERO,
+            next_pass_allowed: Moment(0),
         }
     }
 
@@ -78,7 +79,7 @@ impl Balancer {
     }
 
     /// When `reconcile` should next be called.
-    pub fn due(&self) -> Option<Duration> {
+    pub fn due(&self) -> Option<Moment> {
         self.due
     }
 
@@ -92,25 +93,25 @@ impl Balancer {
     }
 
     /// Asks for a pass, because something that it reads has changed.
-    pub fn request_pass(&mut self, now: Duration) {
+    pub fn request_pass(&mut self, now: Moment) {
         let wanted = now.max(self.next_pass_allowed);
         self.due = Some(self.due.map_or(wanted, |due| due.min(wanted)));
     }
 
     /// Forgets all that was read under the old settings.
-    pub fn set_settings(&mut self, now: Duration, settings: config::LoadBalancer) {
+    pub fn set_settings(&mut self, now: Moment, settings: config::LoadBalancer) {
         self.settings = settings;
         self.azure = Azure::default();
         self.request_pass(now);
     }
 
-    pub fn set_services(&mut self, now: Duration, services: Services) {
+    pub fn set_services(&mut self, now: Moment, services: Services) {
         self.services = Some(services);
         self.request_pass(now);
     }
 
     /// Updates one `Local` Service, or with `None` removes it.
-    pub fn set_service(&mut self, now: Duration, name: String, nodes: Option<BTreeSet<String>>) {
+    pub fn set_service(&mut self, now: Moment, name: String, nodes: Option<BTreeSet<String>>) {
         if let Some(services) = &mut self.services {
             match nodes {
                 Some(nodes) => services.insert(name, nodes),
@@ -120,7 +121,7 @@ impl Balancer {
         self.request_pass(now);
     }
 
-    pub fn node_marked(&mut self, now: Duration, ticket: Ticket) {
+    pub fn node_marked(&mut self, now: Moment, ticket: Ticket) {
         let until = now + BATCH_QUIET;
         self.azure.batch = Some(match self.azure.batch {
             Some(batch) if now < batch.until => Batch {
@@ -135,7 +136,7 @@ impl Balancer {
     }
 
     /// Nothing that was read as a follower proves anything: the old leader may have been writing.
-    pub fn start_leading(&mut self, now: Duration, ticket: Ticket) {
+    pub fn start_leading(&mut self, now: Moment, ticket: Ticket) {
         self.azure.term_ticket = ticket;
         self.azure.term_start = now;
         self.azure.read_again(ticket);
@@ -143,7 +144,7 @@ impl Balancer {
     }
 
     /// Takes Resource Manager's reply. A reply that nothing is waiting for is dropped.
-    pub fn receive(&mut self, now: Duration, ticket: Ticket, reply: Reply, out: &mut Vec<Output>) {
+    pub fn receive(&mut self, now: Moment, ticket: Ticket, reply: Reply, out: &mut Vec<Output>) {
         if let Some(group) = self.azure.groups.values_mut().find(|g| g.awaits(ticket)) {
             group.receive(now, ticket, reply, &self.settings, out);
         }
@@ -159,7 +160,7 @@ impl Balancer {
         tickets: &mut Ticket,
         out: &mut Vec<Output>,
     ) -> Vec<AckDecision> {
-        let mut alarm = Alarm::new(now);
+        let mut alarm = Alarm::new(now.mono);
         let decisions = if !self.uses_azure() {
             let marked = members.iter().filter(|member| member.mark.is_some());
             marked.map(AckDecision::in_mode_none).collect()
@@ -170,7 +171,7 @@ impl Balancer {
             Vec::new()
         };
         self.next_pass_allowed = now.mono + PASS_GAP;
-        self.due = alarm.next().map(|due| due.max(self.next_pass_allowed));
+        self.due = alarm.wake().map(|due| due.max(self.next_pass_allowed));
         decisions
     }
 }
@@ -202,7 +203,7 @@ impl Azure {
         let mut pass = Pass {
             evidence: evidence.collect(),
             latest_mark: self.latest_mark,
-            batch_until: self.batch.map_or(Duration::ZERO, |batch| batch.until),
+            batch_until: self.batch.map_or(Moment(0), |batch| batch.until),
             cluster,
             alarm,
             out,

@@ -12,6 +12,7 @@ use super::retry::Retry;
 use super::scope::allows;
 use crate::config;
 use crate::reconciler::Ticket;
+use crate::time::Moment;
 
 const IDLE_LIST: Duration = Duration::from_secs(60);
 /// A wave of marks shares its lists.
@@ -30,7 +31,7 @@ pub struct ResourceGroup {
 #[derive(Clone, Copy)]
 struct Listed {
     ticket: Ticket,
-    at: Duration,
+    at: Moment,
 }
 
 impl ResourceGroup {
@@ -71,7 +72,7 @@ impl ResourceGroup {
 
     pub fn receive(
         &mut self,
-        now: Duration,
+        now: Moment,
         ticket: Ticket,
         reply: Reply,
         settings: &config::LoadBalancer,
@@ -96,13 +97,7 @@ impl ResourceGroup {
         }
     }
 
-    fn list_failed(
-        &mut self,
-        now: Duration,
-        ticket: Ticket,
-        error: ArmError,
-        out: &mut Vec<Output>,
-    ) {
+    fn list_failed(&mut self, now: Moment, ticket: Ticket, error: ArmError, out: &mut Vec<Output>) {
         if self.retry.fail(now, ticket, &error) {
             let message = format!("cannot list the load balancers of {}: {error}", self.id);
             out.push(Output::problem(message));
@@ -148,7 +143,7 @@ impl ResourceGroup {
                 listed.at + LIST_GAP
             }
             Some(listed) => listed.at + IDLE_LIST,
-            None => Duration::ZERO,
+            None => Moment(0),
         };
         if self.in_flight.is_none() && pass.alarm.reached(due.max(self.retry.until())) {
             self.in_flight = Some(pass.call(Call::List(self.id.clone())));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::arm_error::{ArmError, ArmErrorKind};
 use crate::reconciler::{Backoff, Ticket};
+use crate::time::Moment;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 /// A mark cuts a wait short, but a wave of marks must not turn a refusal into a flood of requests.
@@ -29,14 +30,14 @@ pub struct Retry {
 struct Failure {
     error: ArmError,
     request: Ticket,
-    at: Duration,
+    at: Moment,
     /// When the unbroken run of refusals and 404s began, if this failure is one of those.
-    rejected_since: Option<Duration>,
+    rejected_since: Option<Moment>,
 }
 
 impl Retry {
     /// Records a failure. Returns whether it is worth reporting and has not been reported yet.
-    pub fn fail(&mut self, now: Duration, request: Ticket, error: &ArmError) -> bool {
+    pub fn fail(&mut self, now: Moment, request: Ticket, error: &ArmError) -> bool {
         let is_same =
             |old: &ArmError| old.kind.as_str() == error.kind.as_str() && old.code == error.code;
         let was_reported = self.error().is_some_and(is_same);
@@ -49,9 +50,8 @@ impl Retry {
             .unwrap_or(now);
         let least_wait = match error.kind {
             ArmErrorKind::Throttled(wait) => wait,
-            ArmErrorKind::Refused => {
-                (now.saturating_sub(since) / 2).clamp(LONGEST_BACKOFF, SLOWEST_AFTER_REFUSAL)
-            }
+            ArmErrorKind::Refused => Duration::from_millis(now.ms_since(since).div_ceil(2))
+                .clamp(LONGEST_BACKOFF, SLOWEST_AFTER_REFUSAL),
             _ => Duration::ZERO,
         };
         self.backoff.until = self.backoff.until.max(now + least_wait);
@@ -74,7 +74,7 @@ impl Retry {
     }
 
     /// The earliest time for the next try.
-    pub fn until(&self) -> Duration {
+    pub fn until(&self) -> Moment {
         self.backoff.until
     }
 
@@ -97,7 +97,7 @@ impl Retry {
     /// The error of a request that was made after `ticket`, if it is a refusal or a 404 that has lasted.
     pub fn refused_since(&self, ticket: Ticket) -> Option<&ArmError> {
         let last = self.last.as_ref()?;
-        let lasted = last.at.saturating_sub(last.rejected_since?);
+        let lasted = last.at.since(last.rejected_since?);
         let needed = match last.error.kind {
             ArmErrorKind::NotFound => NOT_FOUND_LASTS,
             _ => REFUSAL_LASTS,

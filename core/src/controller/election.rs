@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::time::Moment;
+
 /// The name of the Lease, in the controller's namespace.
 pub const LEASE_NAME: &str = "lastcall-controller";
 /// A Lease that has not changed for this long is free.
@@ -46,7 +48,7 @@ pub struct Election {
 struct Seen {
     holder: String,
     renewed: String,
-    since: Duration,
+    since: Moment,
 }
 
 impl Election {
@@ -55,7 +57,7 @@ impl Election {
     }
 
     /// Decides what to do with a Lease that has just been read. `marked` is about this replica's node.
-    pub fn step(&mut self, now: Duration, lease: &Lease, marked: bool) -> Step {
+    pub fn step(&mut self, now: Moment, lease: &Lease, marked: bool) -> Step {
         let since = match &self.seen {
             Some(seen) if seen.holder == lease.holder && seen.renewed == lease.renewed => {
                 seen.since
@@ -67,7 +69,7 @@ impl Election {
             renewed: lease.renewed.clone(),
             since,
         });
-        let unchanged_for = now.saturating_sub(since);
+        let unchanged_for = now.since(since);
         if lease.holder == self.me {
             if marked && !lease.successor.is_empty() {
                 return Step::Release;
@@ -107,8 +109,7 @@ mod tests {
     #[test]
     fn a_lease_is_taken_only_after_its_holder_must_have_stopped() {
         let mut election = Election::new("b".into());
-        let mut at =
-            |ms, renewed| election.step(Duration::from_millis(ms), &held_by("a", renewed), false);
+        let mut at = |ms, renewed| election.step(Moment(ms), &held_by("a", renewed), false);
         assert_eq!(at(0, "1"), Step::Wait);
         assert_eq!(at(4_900, "2"), Step::Wait);
         assert_eq!(at(9_800, "2"), Step::Wait);
@@ -118,8 +119,9 @@ mod tests {
 
     #[test]
     fn a_marked_leader_leads_until_an_unmarked_replica_offers() {
-        let step =
-            |me: &str, lease: &Lease, marked| Election::new(me.into()).step(TERM, lease, marked);
+        let step = |me: &str, lease: &Lease, marked| {
+            Election::new(me.into()).step(Moment(0), lease, marked)
+        };
         let mut lease = held_by("a", "1");
         assert_eq!(step("a", &lease, true), Step::Hold);
         lease.leaving = true;

@@ -1,7 +1,6 @@
 //! What the controller is told.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use super::notice_log::Ledger;
 use super::preemption_event::Preemption;
@@ -9,6 +8,7 @@ use crate::balancer::{Reply, Services};
 use crate::config::LoadBalancer;
 use crate::protocol::Node;
 use crate::reconciler::Ticket;
+use crate::time::Moment;
 
 /// Something that has happened.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ pub enum Input {
     Service(String, Option<BTreeSet<String>>),
     Preemption(Preemption),
     /// This replica leads until that monotonic time. Zero ends its term.
-    LeadUntil(Duration),
+    LeadUntil(Moment),
     /// What another leader has reported so far.
     Ledger(Ledger),
     Settings(LoadBalancer),

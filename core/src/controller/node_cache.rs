@@ -1,12 +1,12 @@
 //! The cache of Nodes that all of the controller's reconcilers read.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use super::tracked_node::TrackedNode;
 use crate::config::LoadBalancer;
 use crate::protocol::Node;
 use crate::reconciler::Ticket;
+use crate::time::Moment;
 
 #[derive(Default)]
 pub struct NodeCache {
@@ -32,7 +32,7 @@ impl NodeCache {
 
     pub fn store(
         &mut self,
-        now: Duration,
+        now: Moment,
         node: Node,
         settings: &LoadBalancer,
         tickets: &mut Ticket,
@@ -68,7 +68,7 @@ impl NodeCache {
     /// Judges every Node under new settings, and returns the names of those whose mark changed.
     pub fn reconfigure(
         &mut self,
-        now: Duration,
+        now: Moment,
         settings: &LoadBalancer,
         tickets: &mut Ticket,
     ) -> Vec<String> {

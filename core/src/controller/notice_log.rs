@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 use super::action::Action;
 use super::node_cache::NodeCache;
 use crate::protocol::{Node, Notice, Reason, Source};
-use crate::reconciler::{Alarm, Now};
+use crate::reconciler::wall_check;
 use crate::record::{Cutoff, Record, Stage};
 use crate::text::clip;
+use crate::time::{Alarm, Moment, Now};
 
 /// An outcome that has not come this long after the deadline is not coming.
 const SILENCE: Duration = Duration::from_secs(60);
@@ -35,15 +36,15 @@ pub struct NoticeSummary(Source, Reason, Timestamp);
 #[derive(Default)]
 pub struct NoticeLog {
     entries: BTreeMap<String, Entry>,
-    due: Option<Duration>,
+    due: Option<Moment>,
 }
 
 struct Entry {
     summary: Option<NoticeSummary>,
-    first_seen: Duration,
+    first_seen: Moment,
     reported: Option<Stage>,
     /// Since when the notice has not been on its Node.
-    gone: Option<Duration>,
+    gone: Option<Moment>,
     /// The notice's last state, from when it went until the end is reported.
     last: Option<Box<Record>>,
 }
@@ -59,16 +60,16 @@ fn record(node: &Node) -> Option<Record> {
 
 impl NoticeLog {
     /// When `reconcile` may next have something to do.
-    pub fn due(&self) -> Option<Duration> {
+    pub fn due(&self) -> Option<Moment> {
         self.due
     }
 
-    pub fn start_leading(&mut self, now: Duration) {
+    pub fn start_leading(&mut self, now: Moment) {
         self.due = Some(now);
     }
 
     /// Notes the notice that is on `node`, if there is one.
-    pub fn present(&mut self, now: Duration, node: &Node) {
+    pub fn present(&mut self, now: Moment, node: &Node) {
         let Some(notice) = node.notice.get() else {
             return;
         };
@@ -90,7 +91,7 @@ impl NoticeLog {
     }
 
     /// Notes that a notice has left its Node. `node` is the last state that had it.
-    pub fn gone(&mut self, now: Duration, node: &Node, cutoff: Cutoff) {
+    pub fn gone(&mut self, now: Moment, node: &Node, cutoff: Cutoff) {
         let notice = node.notice.get();
         let Some(entry) = notice.and_then(|notice| self.entries.get_mut(&key(node, notice))) else {
             return;
@@ -104,7 +105,7 @@ impl NoticeLog {
     }
 
     /// Takes over what another leader has reported.
-    pub fn adopt(&mut self, now: Duration, ledger: Ledger) {
+    pub fn adopt(&mut self, now: Moment, ledger: Ledger) {
         for (key, summary) in ledger {
             let entry = self.entries.entry(key).or_insert_with(|| Entry {
                 summary,
@@ -128,12 +129,12 @@ impl NoticeLog {
 
     /// Reports what is due if `leading`, and forgets old notices either way.
     pub fn reconcile(&mut self, now: Now, nodes: &NodeCache, leading: bool, out: &mut Vec<Action>) {
-        let mut alarm = Alarm::new(now);
+        let mut alarm = Alarm::new(now.mono);
         self.entries.retain(|key, entry| {
             if leading && !entry.is_ended() {
                 let (name, id) = key.split_once('/').unwrap_or((key, ""));
                 let node = nodes.get(name).map(|tracked| &tracked.node);
-                entry.report(name, id, node, &mut alarm, out);
+                entry.report(now, name, id, node, &mut alarm, out);
             }
             let keep = if entry.is_ended() {
                 KEEP_REPORTED
@@ -142,12 +143,12 @@ impl NoticeLog {
             };
             entry.gone.is_none_or(|gone| !alarm.reached(gone + keep))
         });
-        self.due = alarm.next();
+        self.due = alarm.wake();
     }
 }
 
 impl Entry {
-    fn new(first_seen: Duration) -> Self {
+    fn new(first_seen: Moment) -> Self {
         Self {
             summary: None,
             first_seen,
@@ -163,6 +164,7 @@ impl Entry {
 
     fn report(
         &mut self,
+        now: Now,
         name: &str,
         id: &str,
         node: Option<&Node>,
@@ -180,7 +182,7 @@ impl Entry {
             (None, _) if progress.is_some_and(|progress| progress.outcome.is_some()) => true,
             (None, _) => {
                 alarm.reached(self.first_seen + SILENCE)
-                    && silent_at.is_ok_and(|time| alarm.reached_wall(time))
+                    && silent_at.is_ok_and(|time| alarm.reached(wall_check(now, time)))
             }
         };
         if self.reported.is_some() && !is_over {

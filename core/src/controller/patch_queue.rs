@@ -7,7 +7,8 @@ use super::action::{Action, Patch};
 use super::input::Patched;
 use super::tracked_node::TrackedNode;
 use crate::protocol::Edit;
-use crate::reconciler::{Alarm, Backoff, NodeRef, Observation, Ticket};
+use crate::reconciler::{Backoff, NodeRef, Observation, Ticket};
+use crate::time::{Alarm, Moment};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// A patch that keeps failing is logged this many times.
@@ -17,14 +18,14 @@ const LOGGED_FAILURES: u32 = 2;
 pub struct PatchQueue {
     by_name: BTreeMap<String, Box<NodePatches>>,
     /// When each Node should be reconciled, earliest first.
-    queue: BTreeSet<(Duration, String)>,
+    queue: BTreeSet<(Moment, String)>,
 }
 
 #[derive(Default)]
 struct NodePatches {
-    due: Option<Duration>,
+    due: Option<Moment>,
     pending: Option<Box<PendingPatch>>,
-    last_reply: Option<Duration>,
+    last_reply: Option<Moment>,
     /// Acks and edits back off separately, so that an edit that keeps failing holds up no ack.
     ack_backoff: Backoff,
     edit_backoff: Backoff,
@@ -39,7 +40,7 @@ struct PendingPatch {
 
 impl PatchQueue {
     /// Sets when a Node is next reconciled. `None` takes it off the queue.
-    pub fn schedule(&mut self, name: &str, due: Option<Duration>) {
+    pub fn schedule(&mut self, name: &str, due: Option<Moment>) {
         let patches = self.by_name.entry(name.into()).or_default();
         if let Some(old) = std::mem::replace(&mut patches.due, due) {
             self.queue.remove(&(old, name.into()));
@@ -47,12 +48,12 @@ impl PatchQueue {
         self.queue.extend(due.map(|due| (due, name.into())));
     }
 
-    pub fn next_due(&self) -> Option<Duration> {
+    pub fn next_due(&self) -> Option<Moment> {
         self.queue.first().map(|(due, _)| *due)
     }
 
     /// Takes the first Node off the queue, if its time has come.
-    pub fn pop_due(&mut self, now: Duration) -> Option<String> {
+    pub fn pop_due(&mut self, now: Moment) -> Option<String> {
         let (_, name) = self.queue.first().filter(|(due, _)| *due <= now)?.clone();
         self.schedule(&name, None);
         Some(name)
@@ -76,7 +77,7 @@ impl PatchQueue {
     }
 
     /// When the Node's last patch was answered.
-    pub fn last_reply(&self, name: &str) -> Option<Duration> {
+    pub fn last_reply(&self, name: &str) -> Option<Moment> {
         self.by_name.get(name)?.last_reply
     }
 
@@ -111,7 +112,7 @@ impl PatchQueue {
     /// Ends the patch in flight, and returns what there is to report about it.
     pub fn finish(
         &mut self,
-        now: Duration,
+        now: Moment,
         tracked: &TrackedNode,
         result: &Patched,
     ) -> Option<Observation> {
@@ -136,7 +137,7 @@ impl PatchQueue {
 }
 
 impl PendingPatch {
-    fn into_observation(self, now: Duration, tracked: &TrackedNode) -> Option<Observation> {
+    fn into_observation(self, now: Moment, tracked: &TrackedNode) -> Option<Observation> {
         let node = NodeRef::from(&tracked.node);
         Some(match self.patch {
             Patch::Edit(edit) if matches!(edit.notice, Some(Some(_))) => {
@@ -152,7 +153,7 @@ impl PendingPatch {
                     node,
                     result: ack.result,
                     message: ack.message.unwrap_or_default(),
-                    latency: mark.map(|mark| now.saturating_sub(mark.since)),
+                    latency: mark.map(|mark| now.since(mark.since)),
                 }
             }
         })

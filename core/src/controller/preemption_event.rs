@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::protocol::{self, Edit, Marks, Node, Notice, Reason, Source};
-use crate::reconciler::Now;
+use crate::time::{Moment, Now};
 
 /// The Event repeats every few seconds while the eviction is pending, so an older one is history.
 const FRESH: SignedDuration = SignedDuration::from_secs(60);
@@ -23,7 +23,7 @@ pub struct PreemptionEvents {
     /// The latest Event for each node, by node name.
     pending: BTreeMap<String, Preemption>,
     /// When each node last had a notice from its own agent.
-    agent_seen: BTreeMap<String, Duration>,
+    agent_seen: BTreeMap<String, Moment>,
 }
 
 impl PreemptionEvents {
@@ -37,7 +37,7 @@ impl PreemptionEvents {
 
     /// Notes whether the node's agent is handling the eviction. Call this with the cached Node
     /// before it is replaced, so that the time covers the whole life of the agent's notice.
-    pub fn look_for_agent(&mut self, now: Duration, node: &Node) {
+    pub fn look_for_agent(&mut self, now: Moment, node: &Node) {
         let source = node.notice.get().map(|notice| notice.source);
         if matches!(source, Some(Source::Imds | Source::Logind)) {
             self.agent_seen.insert(node.name.clone(), now);

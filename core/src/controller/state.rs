@@ -14,8 +14,9 @@ use super::preemption_event::PreemptionEvents;
 use crate::balancer::{Balancer, Role};
 use crate::config::LoadBalancer;
 use crate::protocol::Node;
-use crate::reconciler::{Alarm, Now, Observation, Ticket};
+use crate::reconciler::{Observation, Ticket};
 use crate::record::Cutoff;
+use crate::time::{Alarm, Moment, Now};
 
 /// For this long after one of our own patches, a list may still show the Node as it was before.
 const LIST_LAG: Duration = Duration::from_secs(60);
@@ -28,7 +29,7 @@ const LIST_LAG: Duration = Duration::from_secs(60);
 /// [`Ledger`].
 pub struct ControllerState {
     role: Role,
-    lead_until: Duration,
+    lead_until: Moment,
     leading: bool,
     tickets: Ticket,
     nodes: NodeCache,
@@ -61,7 +62,7 @@ impl ControllerState {
     pub fn new(role: Role, settings: LoadBalancer, seed: u64) -> Self {
         Self {
             role,
-            lead_until: Duration::ZERO,
+            lead_until: Moment(0),
             leading: false,
             tickets: Ticket::default(),
             nodes: NodeCache::default(),
@@ -145,7 +146,7 @@ impl ControllerState {
     }
 
     /// The monotonic time of the next `poll`, if no input comes first.
-    pub fn wake_at(&self) -> Option<Duration> {
+    pub fn wake_at(&self) -> Option<Moment> {
         let always = [self.balancer.due(), self.notice_log.due()];
         let as_leader = [self.patches.next_due(), Some(self.lead_until)];
         let as_leader = as_leader.into_iter().filter(|_| self.leading);
@@ -157,7 +158,7 @@ impl ControllerState {
         self.nodes_listed && self.balancer.is_ready()
     }
 
-    pub fn is_leading(&self, now: Duration) -> bool {
+    pub fn is_leading(&self, now: Moment) -> bool {
         self.leading && now < self.lead_until
     }
 
@@ -213,10 +214,10 @@ impl ControllerState {
         if self.patches.in_flight(name).is_some() {
             return;
         }
-        let mut alarm = Alarm::new(now);
+        let mut alarm = Alarm::new(now.mono);
         let edit = match self.role {
             Role::Cluster => {
-                let removal = self.expiry.reconcile(&tracked.node, &mut alarm);
+                let removal = self.expiry.reconcile(now, &tracked.node, &mut alarm);
                 removal.or(self.preemptions.reconcile(&tracked.node, now.wall))
             }
             Role::Standalone => None,
@@ -226,10 +227,10 @@ impl ControllerState {
             .patches
             .send(tracked, edit, ack, &mut alarm, &mut self.tickets);
         self.out.extend(patch);
-        self.patches.schedule(name, alarm.next());
+        self.patches.schedule(name, alarm.wake());
     }
 
-    fn start_leading(&mut self, now: Duration) {
+    fn start_leading(&mut self, now: Moment) {
         self.balancer.start_leading(now, self.tickets.advance());
         self.acks.start_leading();
         self.notice_log.start_leading(now);
@@ -238,7 +239,7 @@ impl ControllerState {
         }
     }
 
-    fn relist(&mut self, now: Duration, nodes: Vec<Node>) {
+    fn relist(&mut self, now: Moment, nodes: Vec<Node>) {
         let listed: HashSet<_> = nodes.iter().map(|node| &node.name).collect();
         let known = self.nodes.iter().map(|tracked| &tracked.node.name);
         let gone: Vec<_> = known
@@ -261,7 +262,7 @@ impl ControllerState {
         self.balancer.request_pass(now);
     }
 
-    fn update(&mut self, now: Duration, node: Node) {
+    fn update(&mut self, now: Moment, node: Node) {
         let name = node.name.clone();
         match self.nodes.get(&name).map(|tracked| &tracked.node) {
             Some(old) if old.uid != node.uid => self.remove(now, &name),
@@ -292,7 +293,7 @@ impl ControllerState {
         self.patches.schedule(&name, Some(now));
     }
 
-    fn remove(&mut self, now: Duration, name: &str) {
+    fn remove(&mut self, now: Moment, name: &str) {
         let Some(node) = self.nodes.remove(name) else {
             return;
         };
@@ -309,7 +310,7 @@ impl ControllerState {
         }
     }
 
-    fn patched(&mut self, now: Duration, ticket: Ticket, name: &str, result: Patched) {
+    fn patched(&mut self, now: Moment, ticket: Ticket, name: &str, result: Patched) {
         let is_awaited = self.patches.in_flight(name) == Some(ticket);
         let Some(tracked) = self.nodes.get(name).filter(|_| is_awaited) else {
             return;
@@ -326,7 +327,7 @@ impl ControllerState {
         self.patches.schedule(name, Some(now));
     }
 
-    fn reconfigure(&mut self, now: Duration, settings: LoadBalancer) {
+    fn reconfigure(&mut self, now: Moment, settings: LoadBalancer) {
         for name in self.nodes.reconfigure(now, &settings, &mut self.tickets) {
             self.acks.forget(&name);
             self.patches.reset_backoff(&name);

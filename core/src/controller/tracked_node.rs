@@ -1,18 +1,17 @@
 //! One Node in the controller's cache: whether it is marked, and since when it has been healthy.
 
-use std::time::Duration;
-
 use crate::balancer::{Group, Mark, Member, home_group, vm_id};
 use crate::config::LoadBalancer;
 use crate::protocol::{DRAINING, MANUAL_ID, Node};
 use crate::reconciler::Ticket;
+use crate::time::Moment;
 
 pub struct TrackedNode {
     pub node: Node,
     vm: Option<String>,
     group: Option<Group>,
     mark: Option<Mark>,
-    healthy_since: Option<Duration>,
+    healthy_since: Option<Moment>,
 }
 
 impl TrackedNode {
@@ -76,7 +75,7 @@ impl TrackedNode {
     /// notice, by the draining label or by one of `downOnTaints`.
     pub fn update_mark(
         &mut self,
-        now: Duration,
+        now: Moment,
         settings: &LoadBalancer,
         tickets: &mut Ticket,
     ) -> bool {

@@ -3,13 +3,13 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::time::Duration;
 
 use lastcall_core::controller::election::{Election, Lease, Step, TERM};
-use lastcall_core::controller::{Action, ControllerState, Input, Now, Patch, Patched, Role};
+use lastcall_core::controller::{Action, ControllerState, Input, Patch, Patched, Role};
+use lastcall_core::time::{Moment, Now};
 
 use crate::api::node_name;
-use crate::world::{Link, World, ms, trace, wall};
+use crate::world::{Link, World, trace, wall};
 
 const LOOK: u64 = 500;
 
@@ -33,7 +33,7 @@ pub struct Process {
 impl World {
     fn clock(&self) -> Now {
         Now {
-            mono: Duration::from_millis(self.now),
+            mono: Moment(self.now),
             wall: wall(self.now),
         }
     }
@@ -130,7 +130,7 @@ impl World {
         let process = self.process(replica, epoch).unwrap();
         let actions = process.machine.poll(now);
         let wake = process.machine.wake_at();
-        let wake = wake.map(|at| ms(at + Duration::from_micros(999)));
+        let wake = wake.map(|at| at.0);
         if let Some(wake) = wake.filter(|wake| process.alarm.is_none_or(|alarm| *wake < alarm)) {
             process.alarm = Some(wake);
             self.at(wake, move |world| {
@@ -206,7 +206,7 @@ impl World {
         let (leads, holds) = (process.machine.is_leading(now), lease.holder == *me);
         let renewed = |holder: &String| Lease {
             holder: holder.clone(),
-            renewed: now.as_millis().to_string(),
+            renewed: now.0.to_string(),
             leaving: marked,
             successor: String::new(),
         };
@@ -230,7 +230,7 @@ impl World {
             }
         };
         if leads && (!holds || step == Step::Release) {
-            self.tell_replica(replica, epoch, Input::LeadUntil(Duration::ZERO));
+            self.tell_replica(replica, epoch, Input::LeadUntil(Moment(0)));
         }
         let Some(wanted) = wanted else {
             return again(self);

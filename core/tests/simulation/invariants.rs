@@ -256,7 +256,7 @@ impl World {
     }
 
     pub fn check_leaders(&self) {
-        let now = Duration::from_millis(self.now);
+        let now = lastcall_core::time::Moment(self.now);
         let processes = self.replicas.iter().flat_map(|replica| &replica.process);
         let leaders = processes.filter(|process| process.machine.is_leading(now));
         assert!(leaders.count() < 2, "[one leader] both replicas lead");

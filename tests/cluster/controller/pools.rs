@@ -53,7 +53,7 @@ async fn a_node_leaves_all_of_its_pools_and_comes_back() {
     let token_file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&token_file, arm::ASSERTION).unwrap();
     let start = || {
-        (rig.balancing(&arm, json!({"restoreAfter": "500ms"})))
+        rig.balancing(&arm, json!({"restoreAfter": "500ms"}))
             .env("AZURE_CLIENT_SECRET", "")
             .env("AZURE_FEDERATED_TOKEN_FILE", token_file.path())
             .env("LASTCALL_LOG", "trace")
@@ -163,7 +163,9 @@ async fn bad_identities_show_at_the_start(rig: &Rig, arm: &Arm) {
 
     arm.revoke("permissions/read");
     let controller = rig.balancing(arm, json!({})).start().await;
-    (controller.wait_for_log("lacks Microsoft.Authorization/permissions/read", SOON)).await;
+    controller
+        .wait_for_log("lacks Microsoft.Authorization/permissions/read", SOON)
+        .await;
     assert!(!controller.output().contains("lacks Microsoft.Network"));
     controller.kill();
     arm.heal();

@@ -17,7 +17,10 @@ async fn every_notice_is_acked_and_recorded_once_whoever_leads() {
     let dead = "http://127.0.0.1:1/secret-path";
     let config = json!({"webhooks": [{"url": dead, "format": "slack"}, {"url": inbox.url()}]});
     let start = async |name: &str, host: &str| {
-        (rig.controller(name, &config).env("NODE_NAME", host).start()).await
+        rig.controller(name, &config)
+            .env("NODE_NAME", host)
+            .start()
+            .await
     };
     let one = start("one", "host-1").await;
     rig.wait_leader("one").await;

@@ -91,7 +91,8 @@ fn an_overwritten_down_is_written_again_and_never_acked_from_memory() {
     let mut world = warm(3, &["a/one"]);
     let overwrite = |world: &mut World| {
         let pool = world.pool("a/one");
-        (pool.shown, pool.down) = Default::default();
+        pool.shown.clear();
+        pool.down.clear();
     };
     world.mark(0);
     world.run(ms(2000));
@@ -114,7 +115,8 @@ fn an_overwritten_down_is_written_again_and_never_acked_from_memory() {
 fn a_restore_that_failed_under_an_earlier_leader_is_finished() {
     let mut world = World::new(1, 3, &["a/one"]);
     let pool = world.pool("a/one");
-    (pool.down, pool.provisioning) = ([0].into(), Provisioning::Failed);
+    pool.down = [0].into();
+    pool.provisioning = Provisioning::Failed;
     world.run(ms(3000));
     assert!(world.pool("a/one").down.is_empty());
 }

@@ -11,6 +11,7 @@ use crate::config::{LoadBalancer, LoadBalancerMode};
 use crate::controller::*;
 use crate::protocol::{self, AckResult, Marks, Node, Notice, Reason, Source};
 use crate::record::{Record, Stage};
+use crate::time::{Moment, Now};
 
 pub const fn ms(n: u64) -> Duration {
     Duration::from_millis(n)
@@ -60,7 +61,7 @@ pub enum Step {
 }
 
 pub struct World {
-    pub now: Duration,
+    pub now: Moment,
     pub random: fastrand::Rng,
     pub settings: LoadBalancer,
     pub nodes: BTreeMap<String, Node>,
@@ -75,9 +76,9 @@ pub struct World {
     life: u32,
     version: u64,
     /// What is still to happen, by time and then by order of creation.
-    steps: BTreeMap<(Duration, u64), Step>,
+    steps: BTreeMap<(Moment, u64), Step>,
     order: u64,
-    watch_at: Duration,
+    watch_at: Moment,
 }
 
 impl World {
@@ -99,7 +100,7 @@ impl World {
             ..Node::default()
         };
         let mut world = Self {
-            now: Duration::ZERO,
+            now: Moment(0),
             random: fastrand::Rng::with_seed(seed),
             controller: ControllerState::new(Role::Cluster, settings.clone(), seed),
             settings,
@@ -114,7 +115,7 @@ impl World {
             version: 0,
             steps: BTreeMap::new(),
             order: 0,
-            watch_at: Duration::ZERO,
+            watch_at: Moment(0),
         };
         for path in pools {
             let (balancer, pool) = path.split_once('/').unwrap();
@@ -136,12 +137,12 @@ impl World {
         self.feed(Input::Ledger(ledger));
         self.after(
             ms(100),
-            Step::Deliver(self.life, Input::LeadUntil(Duration::MAX).into()),
+            Step::Deliver(self.life, Input::LeadUntil(Moment(u64::MAX)).into()),
         );
     }
 
     pub fn wall(&self) -> Timestamp {
-        Timestamp::constant(1_800_000_000, 0) + self.now
+        Timestamp::constant(1_800_000_000, 0) + ms(self.now.0)
     }
 
     pub fn feed(&mut self, input: Input) {
@@ -231,9 +232,13 @@ impl World {
                     request => self.soon(Step::Arrive(self.life, request.into())),
                 }
             }
-            let wake = self.controller.wake_at().unwrap_or(Duration::MAX);
+            let wake = self.controller.wake_at().unwrap_or(Moment(u64::MAX));
             assert!(wake > self.now, "the controller would spin");
-            let step = self.steps.keys().next().map_or(Duration::MAX, |key| key.0);
+            let step = self
+                .steps
+                .keys()
+                .next()
+                .map_or(Moment(u64::MAX), |key| key.0);
             self.now = wake.min(step).min(end);
             if step == self.now {
                 let (_, step) = self.steps.pop_first().unwrap();
@@ -258,7 +263,7 @@ impl World {
     fn watch(&mut self, input: Input) {
         self.watch_at = self.watch_at.max(self.now + ms(self.random.u64(1..30)));
         self.after(
-            self.watch_at - self.now,
+            self.watch_at.since(self.now),
             Step::Deliver(self.life, input.into()),
         );
     }
