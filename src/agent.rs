@@ -1,5 +1,6 @@
 //! The agent's loop: feeds `drain` with inputs, and performs its actions.
 
+mod api_requests;
 mod balancer;
 mod executor;
 mod host_id_label;

@@ -14,10 +14,12 @@ pub enum Action {
     /// Patch the Node, or on a plain VM the state file.
     Write(Box<Edit>),
     /// Evict a pod. Cancelling an eviction can spend a disruption allowance and stop no pod, so the
-    /// loop lets it run to its end.
+    /// loop lets it run until it is told otherwise.
     Evict(PodTermination),
     /// Give a pod the `DisruptionTarget` condition, and then delete it.
     Delete(PodTermination),
+    /// Drop the unanswered requests for the pod with this UID, which is already terminating or gone.
+    CancelRequests(String),
     ReadPdbs {
         namespaces: Vec<String>,
     },

@@ -35,8 +35,8 @@ use self::synthetic::SyntheticWarning;
 use self::undo::UndoStack;
 use crate::action::{Decisions, Exit, Observation, Step};
 use crate::config::Settings;
-use crate::drain::{Drain, Observed};
-use crate::protocol::{Added, Notice};
+use crate::drain::{Drain, Observed, RequestLimit};
+use crate::protocol::Notice;
 use crate::task::{Task, tasks};
 use crate::time::{Moment, Now};
 use crate::warning::{ActiveWarning, WarningSet};
@@ -60,10 +60,9 @@ pub struct AgentState {
     drain: Option<Drain>,
     /// The final notice of the drain before this one.
     last_drain: Option<Notice>,
-    /// What the drain's notice listed as added, when it was last seen on the Node.
-    own_marks: Added,
 
     marks: MarkWriter,
+    request_limit: RequestLimit,
     undo: UndoStack,
     lock: ShutdownLock,
     approvals: Approvals,
@@ -87,8 +86,8 @@ impl AgentState {
             previewed: Vec::new(),
             drain: None,
             last_drain: None,
-            own_marks: Added::default(),
             marks: MarkWriter::default(),
+            request_limit: RequestLimit::default(),
             undo: UndoStack::default(),
             lock: ShutdownLock::default(),
             approvals: Approvals::default(),
@@ -153,6 +152,7 @@ impl AgentState {
                 self.seen.claims.insert(claim, handle);
             }
             Input::Answered { uid, verb, answer } => {
+                self.request_limit.on_answer(&uid, verb);
                 self.tell_drain(|drain| drain.on_answer(now.mono, &uid, verb, answer));
             }
 
@@ -184,6 +184,7 @@ impl AgentState {
             step.emit(observation);
         }
         self.apply_settings();
+        self.request_limit.cancel_moot(&mut step, &self.seen);
 
         let warnings = self.active_warnings(&mut step);
         if self.options.mode == Mode::DryRun {

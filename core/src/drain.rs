@@ -18,7 +18,10 @@ mod pdb_override;
 mod phase_assignment;
 mod phases;
 mod progress;
+mod request_limit;
 mod requests;
+mod scope;
+mod stuck_pods;
 mod volumes;
 mod window;
 
@@ -29,15 +32,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use self::ack::AckWait;
-use self::deadline::{Scope, Terms};
+use self::deadline::Terms;
 use self::eviction::Evictions;
 use self::grace::LEAST_GRACE;
-use self::holds::Holds;
+use self::holds::{Holds, Pending};
 use self::item::{Item, ItemKey, LifeCycle};
 use self::items::{Items, Synced};
 pub use self::observed::Observed;
 use self::outcome::{Evidence, Finish, Verdict};
 use self::phases::Phases;
+pub use self::request_limit::RequestLimit;
+use self::scope::Scope;
 use self::volumes::Volumes;
 use crate::action::{Action, Step};
 use crate::config::Settings;
@@ -152,7 +157,13 @@ impl Drain {
 
     /// Does whatever is due, and returns the tasks that it has started. `marked` says whether the
     /// drain's notice has been seen on the Node.
-    pub fn poll(&mut self, step: &mut Step, seen: &Observed, marked: bool) -> Vec<Task> {
+    pub fn poll(
+        &mut self,
+        step: &mut Step,
+        seen: &Observed,
+        limit: &mut RequestLimit,
+        marked: bool,
+    ) -> Vec<Task> {
         let now = step.now.mono;
         let start = self.started.mono;
         // The ack is part of the outcome, and the controller may mend a failure later.
@@ -161,7 +172,10 @@ impl Drain {
             self.verdict.reconsider();
         }
         // The phases that passed before the pods were read only looked empty.
-        match self.items.sync(now, start, seen, &self.terms.scope) {
+        match self
+            .items
+            .sync(&mut step.alarm, self.started, seen, &self.terms.scope)
+        {
             Synced::FirstPods => self.phases.rewind(),
             Synced::InheritedPods => self.phases.rewind_to_inherited(),
             Synced::NothingNew => {}
@@ -171,24 +185,32 @@ impl Drain {
                 self.evictions.check_for_stall(step, uid, item, &self.terms);
             }
         }
+        let mounted_volumes = self.volumes.mounted(step, &self.items, seen);
+        let pending = Pending {
+            ack: self.ack.is_pending(seen),
+            unmounts: mounted_volumes > 0 || self.items.values().any(Item::needs_storage_plugin),
+        };
         let mut started_tasks = Vec::new();
         if !self.awaits_first_list(step, seen) {
             let alive: Vec<_> = self.items.values().filter(|i| i.is_alive()).collect();
             self.phases.advance(step, &alive, start, self.terms.window);
-            started_tasks = self.stop_due_items(step, seen);
+            started_tasks = self.stop_due_items(step, seen, pending, limit);
+        }
+        let time_is_up = step.reached(self.terms.verdict_at);
+        if time_is_up && self.outcome().is_none() && seen.pods_error.is_none() {
+            self.items.on_time_up(now, seen);
         }
         self.items.emit_changes(step, start);
         self.request_pdbs(step, seen);
 
         let evidence = Evidence {
-            mounted_volumes: self.volumes.mounted(step, &self.items, seen),
+            mounted_volumes,
             items: &self.items,
             ack: &self.ack,
             seen,
             standalone: self.standalone,
             marked,
         };
-        let time_is_up = step.reached(self.terms.verdict_at);
         self.verdict.poll(now, time_is_up, &evidence);
         started_tasks
     }
@@ -199,27 +221,29 @@ impl Drain {
         unread && !step.reached(limit)
     }
 
-    fn holds<'a>(&'a self, seen: &'a Observed) -> Holds<'a> {
-        let ack_is_pending = self.ack.is_pending(seen);
-        let window = self.terms.window;
+    fn holds<'a>(&'a self, seen: &'a Observed, pending: Pending) -> Holds<'a> {
         Holds::new(
             &self.settings,
             seen,
-            window,
+            self.terms.window,
             self.standalone,
-            ack_is_pending,
+            pending,
         )
     }
 
     /// The running items whose phase has started and that nothing holds, in the order to stop them.
-    fn due_items(&self, step: &mut Step, seen: &Observed) -> Vec<ItemKey> {
-        let holds = self.holds(seen);
-        let mut due: Vec<_> = self
-            .items
-            .iter()
-            .filter(|(_, item)| item.is_running() && self.phases.has_started(item.phase))
-            .filter(|(key, item)| !holds.is_held(&mut step.alarm, key, item))
-            .collect();
+    fn due_items(&self, step: &mut Step, seen: &Observed, pending: Pending) -> Vec<ItemKey> {
+        let holds = self.holds(seen, pending);
+        let mut is_due = |key: &ItemKey, item: &Item| {
+            let freeze = seen
+                .pod_of(key)
+                .and_then(|pod| self.terms.due_for_freeze(pod, item.grace));
+            freeze.is_some_and(|at| step.reached(at))
+                || (self.phases.has_started(item.phase)
+                    && !holds.is_held(&mut step.alarm, key, item))
+        };
+        let running = self.items.iter().filter(|(_, item)| item.is_running());
+        let mut due: Vec<_> = running.filter(|(key, item)| is_due(key, item)).collect();
         // The longest waiting go first, so that retries cannot starve a pod that has had no turn.
         due.sort_by_cached_key(|(key, item)| {
             let is_this = |task: &Task| matches!(key, ItemKey::Task(name) if *name == task.name);
@@ -233,13 +257,21 @@ impl Drain {
         due.into_iter().map(|(key, _)| key.clone()).collect()
     }
 
-    fn stop_due_items(&mut self, step: &mut Step, seen: &Observed) -> Vec<Task> {
+    fn stop_due_items(
+        &mut self,
+        step: &mut Step,
+        seen: &Observed,
+        pending: Pending,
+        limit: &mut RequestLimit,
+    ) -> Vec<Task> {
         let mut started_tasks = Vec::new();
-        for key in self.due_items(step, seen) {
+        for key in self.due_items(step, seen, pending) {
             match &key {
                 ItemKey::Pod(uid) => {
                     if let Some((pod, item)) = seen.pods.get(uid).zip(self.items.get_mut(&key))
-                        && self.evictions.poll(step, pod, item, seen, &self.terms)
+                        && self
+                            .evictions
+                            .poll(step, pod, item, seen, &self.terms, limit)
                     {
                         self.items.loop_guard.on_evicted(pod);
                     }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use crate::protocol::Ending;
 use crate::selector::{Labels, Selector};
 
@@ -20,16 +22,27 @@ pub struct Pod {
     pub owner: Option<String>,
     /// A name that is the same for all pods of one workload, across the ReplicaSets of a Deployment.
     pub workload: String,
-    /// Whether a replacement could be scheduled on a cordoned node.
+    /// A replacement would land on a cordoned node, by a toleration or by a `nodeName` in its template.
     pub ignores_cordon: bool,
     /// The names of the pod's PersistentVolumeClaims.
     pub claims: Vec<String>,
     /// The runtime's ids of the pod's running containers.
     pub containers: Vec<String>,
+    /// Something that identifies each SIGKILL of a container that the pod's status still shows.
+    pub kills: Vec<String>,
     pub state: PodState,
+    /// `deletionTimestamp`, which is when a terminating pod's grace period ends.
+    pub deletion_deadline: Option<Timestamp>,
 }
 
 impl Pod {
+    /// The pod's claims, as `namespace/name`.
+    pub fn full_claims(&self) -> impl Iterator<Item = String> {
+        self.claims
+            .iter()
+            .map(|claim| format!("{}/{claim}", self.namespace))
+    }
+
     pub fn full_name(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
     }
@@ -104,6 +117,7 @@ pub enum Verb {
 /// What the API server said to a [`PodTermination`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
+    /// Only the pod's own state proves this, or the next, since a proxy may have answered.
     Accepted,
     NotFound,
     /// A PodDisruptionBudget, an admission webhook or RBAC denied the request.

@@ -3,19 +3,25 @@
 //! Everything here is a released format: fields may be added, never renamed or given a new meaning.
 
 mod edit;
+mod mark;
 mod node;
 mod notice;
 mod progress;
+mod restore;
 
-pub use edit::{Edit, Marks, OTHER_DRAINERS_TAINTS, mark, restore};
-pub use node::{Node, Stored, Taint};
-pub use notice::{Ack, AckResult, Added, Monotonic, Notice, Reason, Source, new_id};
-pub use progress::{Ending, ItemKind, ItemRecord, Outcome, Progress, StoppedBy};
+pub use edit::Edit;
+pub use mark::{Marks, mark};
+pub use node::{Node, OwnMarks, Stored, Taint};
+pub use notice::{Ack, Added, Monotonic, Notice, Reason, Source, new_id};
+pub use progress::{AckResult, Ending, ItemKind, ItemRecord, Outcome, Progress, StoppedBy};
+pub use restore::{OTHER_DRAINERS_TAINTS, restore};
 
 /// The label, and with `taint: true` the taint, on a Node that is going away.
 pub const DRAINING: &str = "cloudprovider.azure.microsoft.com/draining";
 pub const NOTICE: &str = "lastcall/notice";
 pub const ACK: &str = "lastcall/ack";
+/// The field manager under which marks are written, so that `managedFields` says whose they are.
+pub const FIELD_MANAGER: &str = "lastcall";
 /// The label that names a Node's physical host.
 pub const HOST_ID: &str = "topology.scs.community/host-id";
 /// JSON with `hostId`, `time` and `eventId`: the VM has left the host that `hostId` names.

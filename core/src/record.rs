@@ -118,6 +118,7 @@ impl From<ItemRecord> for Item {
         let verdict = match (seen.ending, seen.by) {
             (Some(_), _) => seen.verdict(),
             (None, Some(StoppedBy::Override)) => "unknown, budget overridden".into(),
+            (None, Some(StoppedBy::Fallback)) => "unknown, deleted as its eviction failed".into(),
             (None, Some(StoppedBy::Another)) => "unknown, stopped by another".into(),
             (None, Some(_)) => "unknown, last seen stopping".into(),
             (None, None) => "unknown, not seen to be stopped".into(),

@@ -7,6 +7,7 @@ use lastcall_core::protocol::Node;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::api_requests::ApiRequests;
 use super::executor::{Backend, Executor};
 use super::inbox::{Inbox, Message};
 use super::metrics::Metrics;
@@ -64,7 +65,11 @@ impl Agent {
         let backend = match &kube {
             Some(kube) => {
                 watches::start(kube, &options.node, urgent.subscribe(), inbox);
-                Backend::cluster(kube.clone(), options.node.clone())
+                Backend::Cluster(ApiRequests::new(
+                    kube.clone(),
+                    options.node.clone(),
+                    inbox.clone(),
+                ))
             }
             None if mode == Mode::DryRun => {
                 inbox.input(Input::NodeListed(Some(Node::default())));

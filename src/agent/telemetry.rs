@@ -202,11 +202,15 @@ impl Telemetry {
                 "Evicted",
                 format!("evicted {name} with {grace}s of grace"),
             ),
-            Some(StoppedBy::Override) => {
+            Some(by @ (StoppedBy::Override | StoppedBy::Fallback)) => {
                 let why = item.note.as_deref().unwrap_or("its eviction got no answer");
                 (
                     true,
-                    "BudgetOverridden",
+                    if by == StoppedBy::Override {
+                        "BudgetOverridden"
+                    } else {
+                        "EvictionFailed"
+                    },
                     format!("deleted {name} with {grace}s of grace: {why}"),
                 )
             }
@@ -237,12 +241,7 @@ impl Telemetry {
     }
 
     fn ended(&self, item: &ItemRecord) {
-        let by = match item.by {
-            Some(StoppedBy::Request) => "request",
-            Some(StoppedBy::Override) => "override",
-            Some(StoppedBy::Another) => "another",
-            Some(StoppedBy::Unknown) | None => "unknown",
-        };
+        let by = item.by.unwrap_or(StoppedBy::Unknown).as_str();
         let ending = item.ending.unwrap_or(Ending::Unknown);
         let labels = [
             ("kind", item.kind.as_str()),

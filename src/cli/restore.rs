@@ -42,7 +42,11 @@ pub async fn run(args: RestoreArgs) -> anyhow::Result<Verdict> {
     }
     let nodes = match args.node.as_deref().map(super::node_name) {
         Some(name) => {
-            vec![(nodes::get(&kube, name).await).with_context(|| format!("cannot read {name:?}"))?]
+            vec![
+                nodes::get(&kube, name)
+                    .await
+                    .with_context(|| format!("cannot read {name:?}"))?,
+            ]
         }
         None => list(&kube).await?,
     };
@@ -53,7 +57,10 @@ pub async fn run(args: RestoreArgs) -> anyhow::Result<Verdict> {
         tokio::time::sleep(SECOND_LOOK).await;
     }
     for Node { name, .. } in draining {
-        if (nodes::get(&kube, name).await).is_ok_and(|node| !node.notice.is_absent()) {
+        if nodes::get(&kube, name)
+            .await
+            .is_ok_and(|node| !node.notice.is_absent())
+        {
             say(&format!(
                 "{name}: marked again, since its agent is still draining; run this when that is over"
             ));
@@ -83,7 +90,7 @@ async fn restore_each(kube: &Kube, nodes: &[Node], decide: fn(&Node) -> Option<E
         let name = &before.name;
         match result {
             Ok(after) => {
-                if !before.notice.is_absent() {
+                if protocol::restore(before).is_some() {
                     say(&format!("{name}: restored"));
                     restored += 1;
                 }
@@ -91,7 +98,7 @@ async fn restore_each(kube: &Kube, nodes: &[Node], decide: fn(&Node) -> Option<E
                     say(&format!("{name}: {line}"));
                 }
             }
-            Err(error) if error.is(404) => {}
+            Err(error) if error.is_not_found() => {}
             Err(error) => {
                 say(&format!("{name}: not restored: {error}"));
                 failed += 1;
@@ -99,7 +106,7 @@ async fn restore_each(kube: &Kube, nodes: &[Node], decide: fn(&Node) -> Option<E
         }
     }
     if restored + failed == 0 {
-        say("No notice to remove.");
+        say("No notice to remove, and no mark of lastcall's.");
     }
     failed == 0
 }
@@ -115,7 +122,11 @@ fn leftovers(before: &Node, after: &Node) -> Vec<String> {
             notice.reason, notice.deadline
         ));
     }
-    if after.unschedulable && !before.notice.is_absent() {
+    if after.unschedulable && after.own_marks.cordon {
+        lines.push(format!(
+            "the cordon stays while another tool drains the node; the agent lifts it afterwards, or: kubectl uncordon {name}"
+        ));
+    } else if after.unschedulable && !before.notice.is_absent() {
         lines.push(format!(
             "the cordon stays, as it may be another's; to lift it: kubectl uncordon {name}"
         ));

@@ -100,7 +100,7 @@ impl Elector {
         }
         let mut object = match self.kube.get::<LeaseObject>(&self.path()).await {
             Ok(object) => object,
-            Err(error) if error.is(404) => {
+            Err(error) if error.is_not_found() => {
                 let mut new = LeaseObject::default();
                 new.metadata.name = Some(LEASE_NAME.into());
                 new

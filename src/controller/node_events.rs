@@ -18,7 +18,7 @@ pub fn event(observation: Observation, uses_azure: bool) -> Option<Event> {
         } if uses_azure => match result {
             AckResult::Down => (node, "LoadBalancerAdminStateDown", message),
             AckResult::Skipped => (node, "LoadBalancerAdminStateSkipped", message),
-            AckResult::Failed => (node, FAILED, message),
+            AckResult::Failed | AckResult::Unknown => (node, FAILED, message),
         },
         Observation::Restored { node, pool } => (
             node,

@@ -35,7 +35,9 @@ const RENEWAL_WAIT: Duration = Duration::from_secs(4);
 pub async fn gather(kube: &Kube, name: &str, namespace: &str, settings: &Settings) -> ClusterFacts {
     let node = match nodes::get(kube, name).await {
         Ok(node) => Some(node),
-        Err(error) if error.is(404) => return ClusterFacts::NoSuchNode { name: name.into() },
+        Err(error) if error.is_not_found() => {
+            return ClusterFacts::NoSuchNode { name: name.into() };
+        }
         Err(error) if error.is(403) => None,
         Err(error) => {
             return ClusterFacts::Unreachable {
@@ -120,7 +122,7 @@ async fn leader(kube: &Kube, namespace: &str) -> Option<Result<String, String>> 
     );
     let read = async || match kube.get::<Value>(&path).await {
         Ok(mut lease) => Some(lease.get_mut("spec").map(Value::take).unwrap_or_default()),
-        Err(error) => error.is(404).then_some(Value::Null),
+        Err(error) => error.is_not_found().then_some(Value::Null),
     };
     let holder = |lease: &Value| {
         let holder = lease["holderIdentity"].as_str();

@@ -17,6 +17,7 @@ use super::credentials::Credentials;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A client of the API server. Clones share their connections.
 #[derive(Clone)]
 pub struct Kube {
     credentials: Arc<Credentials>,
@@ -26,7 +27,7 @@ pub struct Kube {
 
 impl Kube {
     /// Uses `kubeconfig`, else `KUBECONFIG` or `~/.kube/config`, else the pod's service account.
-    /// Sends nothing yet.
+    /// No request is sent yet.
     pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Self> {
         Ok(Self {
             credentials: Credentials::new(kubeconfig, context).await?,
@@ -43,8 +44,9 @@ impl Kube {
         }
     }
 
-    /// For requests that are safe to make twice. One that is unanswered after `every` is sent
-    /// again, and the first answer counts. So neither a dead connection nor a slow server defeats it.
+    /// A client for requests that are safe to make twice. One that is unanswered after `every` is
+    /// sent again, and the first answer counts, so neither a dead connection nor a slow server
+    /// defeats it.
     pub fn repeating(&self, every: Duration) -> Self {
         Self {
             repeat_every: every,
@@ -52,12 +54,12 @@ impl Kube {
         }
     }
 
-    /// Not to be kept, since it is replaced when the credentials are.
+    /// The caller must not keep this client, since it is replaced when the credentials are.
     pub fn client(&self) -> kube::Client {
         self.credentials.client()
     }
 
-    /// For whoever uses `client` directly.
+    /// Reads the credentials again if the error calls for it. Direct users of `client` call this.
     pub(super) fn note_failure(&self, error: &ApiError) {
         if error.is(401) || (error.status.is_none() && error.message.contains("certificate")) {
             self.credentials.renew();
@@ -69,7 +71,8 @@ impl Kube {
     }
 
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T, ApiError> {
-        (self.send(Method::POST, path, "application/json", Some(body))).await
+        self.send(Method::POST, path, "application/json", Some(body))
+            .await
     }
 
     pub async fn merge<T: DeserializeOwned>(
@@ -106,7 +109,8 @@ impl Kube {
             .header(http::header::CONTENT_TYPE, content_type)
             .body(body.map(Value::to_string).unwrap_or_default().into_bytes())
             .map_err(|error| ApiError::unanswered(error.to_string()))?;
-        let (client, mut open) = (self.client(), FuturesUnordered::new());
+        let client = self.client();
+        let mut open = FuturesUnordered::new();
         let first_answer = async {
             loop {
                 open.push(client.request_text(request.clone()));
@@ -116,18 +120,21 @@ impl Kube {
             }
         };
         let answer = timeout(self.timeout, first_answer).await;
-        (answer.unwrap_or_else(|_| Err(ApiError::timed_out(self.timeout))))
+        answer
+            .unwrap_or_else(|_| Err(ApiError::timed_out(self.timeout)))
             .inspect_err(|error| self.note_failure(error))
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ApiError {
-    /// Absent when no answer came, so that a write may or may not have happened.
+    /// There is no status if no answer came, and then a write may or may not have happened.
     pub status: Option<u16>,
     pub message: String,
     /// The `reason` of each cause in the reply.
     pub causes: Vec<String>,
+    /// The reply names the object that it is about, as the API server's own replies do.
+    pub names_object: bool,
 }
 
 impl ApiError {
@@ -135,11 +142,17 @@ impl ApiError {
         self.status == Some(status)
     }
 
+    /// Whether the API server says that the object does not exist. A proxy's 404 does not.
+    pub fn is_not_found(&self) -> bool {
+        self.is(404) && self.names_object
+    }
+
     pub(super) fn unanswered(message: String) -> Self {
         Self {
             status: None,
             message: clip(&message, 400),
             causes: Vec::new(),
+            names_object: false,
         }
     }
 
@@ -156,11 +169,13 @@ impl From<kube::Error> for ApiError {
         let kube::Error::Api(status) = error else {
             return Self::unanswered(super::redact::describe(&error));
         };
+        let names_object = status.details.as_ref().is_some_and(|d| !d.name.is_empty());
         let details = status.details.into_iter().flat_map(|d| d.causes);
         Self {
             status: Some(status.code),
             message: clip(&status.message, 400),
             causes: details.map(|cause| cause.reason).collect(),
+            names_object,
         }
     }
 }

@@ -1,7 +1,9 @@
-//! What objects have in common. Metadata is without `managedFields`, which is most of their size.
+//! The metadata and the conditions that all kinds of object have, as far as lastcall reads them.
 
 use lastcall_core::selector::Labels;
 use serde::Deserialize;
+
+use super::managed_fields::ManagedFields;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -15,6 +17,7 @@ pub struct Meta {
     pub owner_references: Vec<Owner>,
     pub deletion_timestamp: Option<String>,
     pub deletion_grace_period_seconds: Option<i64>,
+    pub managed_fields: ManagedFields,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -1,6 +1,6 @@
 //! Reading and editing Nodes.
 
-use lastcall_core::protocol::{ACK, Ack, Edit, Node, Notice, Stored, Taint};
+use lastcall_core::protocol::{ACK, Ack, Edit, FIELD_MANAGER, Node, Notice, Stored, Taint};
 use lastcall_core::text::segment;
 use serde::Deserialize;
 use serde_json::json;
@@ -15,7 +15,8 @@ pub async fn get(kube: &Kube, name: &str) -> Result<Node, ApiError> {
 
 /// Fails with 409 if the Node has changed since `edit` was worked out.
 pub async fn edit(kube: &Kube, name: &str, edit: &Edit) -> Result<Node, ApiError> {
-    let written = kube.merge::<WireNode>(&path(name), &edit.to_patch()).await;
+    let path = format!("{}?fieldManager={FIELD_MANAGER}", path(name));
+    let written = kube.merge::<WireNode>(&path, &edit.to_patch()).await;
     written.map(Node::from)
 }
 
@@ -110,6 +111,7 @@ impl From<WireNode> for Node {
         Self {
             notice: Stored::read(meta.annotations.notice.as_deref(), Notice::parse),
             ack: Stored::read(meta.annotations.ack.as_deref(), Ack::parse),
+            own_marks: meta.managed_fields.own_marks(&meta.labels),
             name: meta.name,
             uid: meta.uid,
             resource_version: meta.resource_version,

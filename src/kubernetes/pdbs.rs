@@ -1,5 +1,6 @@
 //! Reads PodDisruptionBudgets.
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use lastcall_core::pod::{Pdb, Selection};
 use lastcall_core::selector::Selector;
 use lastcall_core::text::segment;
@@ -7,6 +8,9 @@ use serde::Deserialize;
 
 use super::client::{ApiError, Kube};
 use super::meta::Meta;
+
+/// A node can have pods of a hundred namespaces, and each request takes a connection.
+const LISTS_AT_ONCE: usize = 4;
 
 /// The fields of a PodDisruptionBudget that lastcall reads.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -55,7 +59,11 @@ pub async fn budgets(kube: &Kube, namespaces: &[String]) -> Result<Vec<Pdb>, Api
         let path = format!("{path}/poddisruptionbudgets?resourceVersion=0");
         kube.get::<List>(&path).await
     };
-    let lists = futures_util::future::try_join_all(namespaces.iter().map(list)).await?;
+    let requests: Vec<_> = namespaces.iter().map(list).collect();
+    let lists: Vec<_> = stream::iter(requests)
+        .buffered(LISTS_AT_ONCE)
+        .try_collect()
+        .await?;
     let all = lists.into_iter().flat_map(|list| list.items);
     Ok(all.filter_map(WireBudget::into_budget).collect())
 }

@@ -1,23 +1,15 @@
-//! Reading pods, and asking them to stop.
+//! Reads the fields of a pod that a drain needs.
 
 use std::time::Duration;
 
-use http::Method;
-use lastcall_core::pod::{Answer, Pod, PodState, PodTermination, Role};
+use lastcall_core::pod::{Pod, PodState, Role};
 use lastcall_core::protocol::{APP_LABEL, COMPONENT_LABEL, Ending};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
 
-use super::meta::Condition;
+use super::meta::{Condition, Meta};
 use super::watch::Wire;
-use super::{ApiError, Kube, Meta, segment};
 
-/// As long as the API server's own limit: giving up sooner would spend a budget and stop no pod.
-const EVICT_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long a delete waits for the condition that should come before it.
-const CONDITION_WAIT: Duration = Duration::from_secs(1);
-const REPEAT_DELETE: Duration = Duration::from_secs(2);
 const DEFAULT_GRACE: i64 = 30;
 const SIGKILLED: i32 = 128 + 9;
 const SIGTERMED: i32 = 128 + 15;
@@ -25,77 +17,6 @@ const SIGTERMED: i32 = 128 + 15;
 /// The field selector for the pods of one node.
 pub fn on_node(node: &str) -> String {
     format!("spec.nodeName={node}")
-}
-
-pub async fn evict(kube: &Kube, stop: &PodTermination) -> Answer {
-    let eviction = json!({
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": stop.name, "namespace": stop.namespace},
-        "deleteOptions": delete_options(stop),
-    });
-    let (kube, path) = (kube.with_timeout(EVICT_TIMEOUT), path(stop) + "/eviction");
-    answer(kube.post(&path, &eviction).await)
-}
-
-/// Deletes the pod past its budget.
-pub async fn delete(kube: &Kube, stop: &PodTermination) -> Answer {
-    // Without the condition, a Job counts the pod against its backoff limit.
-    let condition = json!({
-        "metadata": {"uid": stop.uid},
-        "status": {"conditions": [{
-            "type": "DisruptionTarget",
-            "status": "True",
-            "reason": "TerminationByLastcall",
-            "message": "The node is going away, and the eviction was refused.",
-            "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now()),
-        }]},
-    });
-    let (kube, path) = (kube.repeating(REPEAT_DELETE), path(stop));
-    let (status, pod, client) = (format!("{path}/status"), stop.name.clone(), kube.clone());
-    // A task of its own, since the condition is still of use if it arrives after the delete.
-    let marking = tokio::spawn(async move {
-        let strategic = "application/strategic-merge-patch+json";
-        let marked = client.send::<IgnoredAny>(Method::PATCH, &status, strategic, Some(&condition));
-        if let Some(error) = marked.await.err().filter(|error| !error.is(404)) {
-            tracing::warn!(pod, "cannot set DisruptionTarget: {error}");
-        }
-    });
-    let _ = tokio::time::timeout(CONDITION_WAIT, marking).await;
-    let options = delete_options(stop);
-    answer((kube.send(Method::DELETE, &path, "application/json", Some(&options))).await)
-}
-
-fn path(stop: &PodTermination) -> String {
-    let (namespace, name) = (segment(&stop.namespace), segment(&stop.name));
-    format!("/api/v1/namespaces/{namespace}/pods/{name}")
-}
-
-fn delete_options(stop: &PodTermination) -> Value {
-    json!({"gracePeriodSeconds": stop.grace.as_secs(), "preconditions": {"uid": stop.uid}})
-}
-
-fn answer(reply: Result<IgnoredAny, ApiError>) -> Answer {
-    let Err(error) = reply else {
-        return Answer::Accepted;
-    };
-    let by_budget = error.causes.iter().any(|cause| cause == "DisruptionBudget");
-    // Not the bare word: messages quote the pod's name.
-    let by_webhook = ["admission webhook \"", "failed calling webhook"]
-        .iter()
-        .any(|phrase| error.message.contains(phrase));
-    match error.status {
-        _ if by_budget => Answer::Refused("its disruption budget allows no eviction now".into()),
-        _ if by_webhook => Answer::Refused(error.to_string()),
-        Some(404) => Answer::NotFound,
-        // Evictions that collide on a budget give 409 as well.
-        Some(409) if error.message.contains("UID") => Answer::NotFound,
-        Some(500) if error.message.contains("PodDisruptionBudget") => {
-            Answer::Refused(error.message)
-        }
-        None | Some(401 | 408 | 409 | 429 | 500..) => Answer::Failed(error.to_string()),
-        Some(_) => Answer::Refused(error.to_string()),
-    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -159,6 +80,8 @@ struct Container {
     #[serde(rename = "containerID")]
     id: String,
     state: State,
+    #[serde(rename = "lastState")]
+    last_state: State,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -173,6 +96,21 @@ struct State {
 struct Terminated {
     exit_code: i32,
     reason: String,
+    #[serde(rename = "containerID")]
+    container_id: String,
+    finished_at: Option<String>,
+}
+
+impl Terminated {
+    /// The kubelet makes up exit code 137 for a container that it has lost track of.
+    fn was_seen(&self) -> bool {
+        self.reason != "ContainerStatusUnknown"
+    }
+
+    /// A container that ran out of memory has the same exit code, but did not run out of time.
+    fn was_killed(&self) -> bool {
+        self.exit_code == SIGKILLED && self.was_seen() && self.reason != "OOMKilled"
+    }
 }
 
 impl Wire for WirePod {
@@ -182,45 +120,40 @@ impl Wire for WirePod {
 
 impl From<WirePod> for Pod {
     fn from(pod: WirePod) -> Self {
-        let (state, role) = (pod.state(), pod.role());
-        let running = pod.containers().filter(|c| c.state.running.is_some());
-        let containers = running.filter_map(|c| Some(c.id.split_once("://")?.1.to_owned()));
-        let containers = containers.collect();
-        let (meta, spec) = (pod.metadata, pod.spec);
-        let owner = meta.owner_references.into_iter().find(|o| o.controller);
-        let hash = meta
-            .labels
-            .get("pod-template-hash")
-            .map_or("", String::as_str);
+        let role = pod.role();
+        let state = pod.state();
+        let containers = pod.running_container_ids();
+        let kills = pod.kills();
+        let ignores_cordon = role == Role::DaemonSet || pod.ignores_cordon();
+        let workload = pod.workload();
+        let WirePod {
+            metadata: meta,
+            spec,
+            ..
+        } = pod;
         let claim = |volume: Volume| match volume.persistent_volume_claim {
             Some(claim) => Some(claim.claim_name),
-            None => (volume.ephemeral).map(|_| format!("{}-{}", meta.name, volume.name)),
+            None => volume
+                .ephemeral
+                .map(|_| format!("{}-{}", meta.name, volume.name)),
         };
-        let past_a_cordon = |t: &Toleration| {
-            matches!(t.key.as_str(), "" | "node.kubernetes.io/unschedulable")
-                && matches!(t.effect.as_str(), "" | "NoSchedule")
-        };
+        let controller = meta.owner_references.into_iter().find(|o| o.controller);
         Self {
             priority: spec.priority,
             priority_class: spec.priority_class_name,
             grace: seconds(spec.termination_grace_period_seconds),
-            // Nothing tells which pods with no owner belong together, so all may.
-            workload: owner.as_ref().map_or_else(String::new, |owner| {
-                owner
-                    .name
-                    .strip_suffix(hash)
-                    .unwrap_or(&owner.name)
-                    .to_owned()
-            }),
-            owner: owner.map(|owner| owner.uid),
-            ignores_cordon: role == Role::DaemonSet || spec.tolerations.iter().any(past_a_cordon),
+            owner: controller.map(|owner| owner.uid),
             claims: spec.volumes.into_iter().filter_map(claim).collect(),
+            deletion_deadline: meta.deletion_timestamp.and_then(|text| text.parse().ok()),
             uid: meta.uid,
             namespace: meta.namespace,
             name: meta.name,
             labels: meta.labels,
+            workload,
+            ignores_cordon,
             role,
             containers,
+            kills,
             state,
         }
     }
@@ -232,14 +165,65 @@ fn seconds(grace: Option<i64>) -> Duration {
 
 impl WirePod {
     fn containers(&self) -> impl Iterator<Item = &Container> {
-        (self.status.container_statuses.iter()).chain(&self.status.init_container_statuses)
+        let status = &self.status;
+        status
+            .container_statuses
+            .iter()
+            .chain(&status.init_container_statuses)
+    }
+
+    fn running_container_ids(&self) -> Vec<String> {
+        self.containers()
+            .filter(|container| container.state.running.is_some())
+            .filter_map(|container| Some(container.id.split_once("://")?.1.to_owned()))
+            .collect()
+    }
+
+    /// When a crash-looping pod is deleted, the kubelet reports its `lastState` as its final state.
+    fn kills(&self) -> Vec<String> {
+        self.containers()
+            .flat_map(|container| [&container.state, &container.last_state])
+            .filter_map(|state| state.terminated.as_ref())
+            .filter(|end| end.was_killed())
+            .map(|end| {
+                format!(
+                    "{} {}",
+                    end.container_id,
+                    end.finished_at.as_deref().unwrap_or("")
+                )
+            })
+            .collect()
+    }
+
+    fn ignores_cordon(&self) -> bool {
+        let tolerates = |t: &Toleration| {
+            matches!(t.key.as_str(), "" | "node.kubernetes.io/unschedulable")
+                && matches!(t.effect.as_str(), "" | "NoSchedule")
+        };
+        self.metadata.managed_fields.declares_node_name
+            || self.spec.tolerations.iter().any(tolerates)
+    }
+
+    /// Nothing tells which pods with no owner belong together, so they all share the empty name.
+    fn workload(&self) -> String {
+        let meta = &self.metadata;
+        let hash = meta
+            .labels
+            .get("pod-template-hash")
+            .map_or("", String::as_str);
+        let controller = meta.owner_references.iter().find(|owner| owner.controller);
+        let name = controller.map_or("", |owner| &owner.name);
+        name.strip_suffix(hash).unwrap_or(name).to_owned()
     }
 
     fn role(&self) -> Role {
         let meta = &self.metadata;
         let label = |key| meta.labels.get(key).map(String::as_str);
         let component = label(COMPONENT_LABEL).filter(|_| label(APP_LABEL) == Some("lastcall"));
-        let daemon = (meta.owner_references.iter()).any(|o| o.controller && o.kind == "DaemonSet");
+        let daemon = meta
+            .owner_references
+            .iter()
+            .any(|o| o.controller && o.kind == "DaemonSet");
         match component {
             _ if meta.annotations.mirror.is_some() => Role::Mirror,
             // The uninstall hook waits for the drain, and then cleans up after it.
@@ -251,7 +235,8 @@ impl WirePod {
     }
 
     fn state(&self) -> PodState {
-        let (meta, status) = (&self.metadata, &self.status);
+        let meta = &self.metadata;
+        let status = &self.status;
         let deleted = meta.deletion_timestamp.is_some();
         let main = &status.container_statuses;
         // Until it is deleted, a pod whose containers have all exited may start them again.
@@ -266,23 +251,20 @@ impl WirePod {
                 terminated: deleted || status.conditions.iter().any(disrupted),
             };
         }
-        match deleted {
-            true => PodState::Stopping(seconds(meta.deletion_grace_period_seconds)),
-            false => PodState::Running,
+        if deleted {
+            PodState::Stopping(seconds(meta.deletion_grace_period_seconds))
+        } else {
+            PodState::Running
         }
     }
 
     fn ending(&self) -> Ending {
-        let ends: Vec<_> = (self
-            .containers()
-            .filter_map(|c| c.state.terminated.as_ref()))
-        .collect();
-        // The kubelet makes up exit code 137 for a container that it has lost track of.
-        let seen = || {
-            ends.iter()
-                .filter(|end| end.reason != "ContainerStatusUnknown")
-        };
-        if seen().any(|end| end.exit_code == SIGKILLED) {
+        let states = self.containers().map(|container| &container.state);
+        let ends: Vec<_> = states
+            .filter_map(|state| state.terminated.as_ref())
+            .collect();
+        let seen = || ends.iter().filter(|end| end.was_seen());
+        if ends.iter().any(|end| end.was_killed()) {
             Ending::Killed
         } else if seen().any(|end| !matches!(end.exit_code, 0 | SIGTERMED)) {
             Ending::Failed
@@ -300,6 +282,8 @@ impl WirePod {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
 
     fn state(deleted: bool, main: Value, init: Value) -> PodState {
@@ -328,26 +312,9 @@ mod tests {
         assert_eq!(state(true, exit(143), exit(0)), ended(Ending::Clean));
         assert_eq!(state(true, exit(1), exit(0)), ended(Ending::Failed));
         assert_eq!(state(true, exit(0), exit(137)), ended(Ending::Killed));
+        let oom = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}});
+        assert_eq!(state(true, oom, exit(0)), ended(Ending::Failed));
         let lost = json!({"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}});
         assert_eq!(state(true, lost, exit(0)), ended(Ending::Unknown));
-    }
-
-    #[test]
-    fn a_conflict_means_gone_only_when_it_is_about_the_uid() {
-        let conflict = |message: &str| {
-            answer(Err(ApiError {
-                status: Some(409),
-                message: message.into(),
-                causes: vec![],
-            }))
-        };
-        assert_eq!(
-            conflict("the UID in the precondition does not match"),
-            Answer::NotFound
-        );
-        assert!(matches!(
-            conflict("pods \"my-webhook\": the object has been modified"),
-            Answer::Failed(_)
-        ));
     }
 }

@@ -99,6 +99,9 @@ fn a_flood_of_events_still_gives_a_notice_that_can_be_read_back() {
 
 #[test]
 fn a_refusal_does_not_echo_a_long_value() {
-    let text = format!(r#"{{"id": "a", "result": "{}"}}"#, "x".repeat(100 * KIB));
+    let text = format!(
+        r#"{{"id": "a", "result": "down", "time": "{}"}}"#,
+        "x".repeat(100 * KIB)
+    );
     assert!(Ack::parse(&text).unwrap_err().len() < 300);
 }

@@ -152,3 +152,14 @@ fn what_a_saved_state_file_owes_is_undone_last_first() {
         assert!(undone.eq(owed) && node == Node::default());
     }
 }
+
+#[test]
+fn values_from_a_later_release_spoil_nothing_else() {
+    let mut saved = json!(notices().find(|notice| notice.progress.is_some()).unwrap());
+    saved["progress"]["ack"] = "drained".into();
+    saved["progress"]["items"] = json!([{"kind": "virtual-machine", "name": "a", "by": "hook"}]);
+    let notice = Notice::parse(&saved.to_string()).unwrap();
+    assert_eq!(json!(notice.added), saved["added"]);
+    let ack = Ack::parse(r#"{"id": "1", "result": "drained"}"#).unwrap();
+    assert_eq!(ack.id, "1");
+}

@@ -86,3 +86,68 @@ fn is_allowed(warning: &Warning, policy: Approve) -> bool {
     let is_scheduled = matches!(warning.timing, Timing::At(_) | Timing::Within(_));
     by_policy && is_scheduled && warning.can_approve
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::Reason;
+    use crate::warning::Warnings;
+
+    fn terminate() -> Warning {
+        let timing = Timing::Within(Duration::from_mins(5));
+        Warning {
+            can_approve: true,
+            ..Warning::new("ID", Reason::Terminate, timing)
+        }
+    }
+
+    #[test]
+    fn the_policy_the_status_and_the_other_vms_can_each_forbid_an_approval() {
+        assert!(is_allowed(&terminate(), Approve::Always));
+        assert!(!is_allowed(&terminate(), Approve::User));
+        assert!(is_allowed(
+            &Warning {
+                by_user: true,
+                ..terminate()
+            },
+            Approve::User
+        ));
+        assert!(!is_allowed(
+            &Warning {
+                timing: Timing::Started,
+                ..terminate()
+            },
+            Approve::Always
+        ));
+        assert!(!is_allowed(
+            &Warning {
+                can_approve: false,
+                ..terminate()
+            },
+            Approve::Always
+        ));
+    }
+
+    #[test]
+    fn an_approval_is_sent_once_and_again_only_after_a_failure() {
+        let settings = Settings::default();
+        let mut warnings = WarningSet::default();
+        let reply = Warnings {
+            list: vec![terminate()],
+            ..Warnings::default()
+        };
+        warnings.on_reply(Step::at(0).now, reply, &settings);
+        warnings.active(&mut Step::at(0).alarm, &settings);
+        let sends = |approvals: &mut Approvals, ms| {
+            let mut step = Step::at(ms);
+            approvals.poll(&mut step, &warnings, &settings);
+            step.finish().actions == [Action::Approve("ID".into())]
+        };
+        let approvals = &mut Approvals::default();
+        assert!(sends(approvals, 0) && !sends(approvals, 100));
+        approvals.on_answer(Moment(100), "ID", false);
+        assert!(!sends(approvals, 2099) && sends(approvals, 2100));
+        approvals.on_answer(Moment(2200), "ID", true);
+        assert!(!sends(approvals, 9000));
+    }
+}

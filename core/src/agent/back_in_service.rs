@@ -5,11 +5,12 @@
 use super::AgentState;
 use super::options::Mode;
 use crate::action::Step;
-use crate::protocol::{Notice, Source};
+use crate::protocol::{Notice, OwnMarks, Source};
 
 impl AgentState {
     /// Undoes the tasks and then removes the marks, once no warning calls for a drain.
     pub(super) fn restore(&mut self, step: &mut Step) {
+        self.remove_leftover_marks(step);
         let on_node = self.seen.notice().cloned();
         let is_replaced = on_node.as_ref().is_some_and(|n| !self.is_last_drain(n));
         let own = self.last_drain.clone().filter(|_| !is_replaced);
@@ -40,6 +41,21 @@ impl AgentState {
         if final_notice != found {
             self.marks.write_notice(step, node, final_notice);
         } else if self.undo.is_empty() {
+            self.marks.restore(step, node);
+        }
+    }
+
+    /// Marks outlive their notice if a person removes only that, or if another drainer still needed
+    /// the cordon at the restore.
+    fn remove_leftover_marks(&mut self, step: &mut Step) {
+        if let Some(node) = &self.seen.node
+            && node.notice.is_absent()
+            && node.own_marks != OwnMarks::default()
+            && self.options.mode == Mode::Live
+            && !self.exit.is_requested()
+            && self.undo.is_empty()
+            && self.warnings.are_all_over(&mut step.alarm)
+        {
             self.marks.restore(step, node);
         }
     }

@@ -19,7 +19,8 @@ impl AgentState {
         }
         let mut drain = self.plan_drain(step, first, warnings);
         let finished_before = drain.finished_at();
-        for task in drain.poll(step, &self.seen, self.marks.is_confirmed()) {
+        let marked = self.marks.is_confirmed();
+        for task in drain.poll(step, &self.seen, &mut self.request_limit, marked) {
             self.undo.on_task_started(&task);
         }
         let is_over = drain.outcome().is_some();
@@ -117,8 +118,6 @@ impl AgentState {
             taint: self.settings.taint,
             extra_labels: self.settings.extra_labels.clone(),
         };
-        let mended = self.with_lost_notice(&outline);
-        let node = mended.as_ref().unwrap_or(node);
         let with_items = |outline| drain.with_items(outline);
         self.marks.mark(step, node, outline, with_items, marks);
     }

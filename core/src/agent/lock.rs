@@ -46,7 +46,8 @@ impl ShutdownLock {
     }
 }
 
-/// During a shutdown, the earlier of the system's own limit and any event's deadline.
+/// During a shutdown, the earlier of the system's own limit and the deadline of any event that ends
+/// the VM.
 ///
 /// An event's deadline does not count if it had already passed when the shutdown began, or when the
 /// agent first saw the event. A cloud starts a reboot by asking the guest to shut down.
@@ -55,7 +56,43 @@ fn deadline(warnings: &WarningSet) -> Option<Moment> {
     let still_ahead = warnings
         .draining_events()
         .map(|(event, _)| event)
+        .filter(|event| event.reason.ends_the_vm())
         .filter(|event| event.deadline.mono > event.since.max(shutdown.since))
         .map(|event| event.deadline.mono);
     Some(still_ahead.fold(shutdown.deadline.mono, Moment::min))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::Reason;
+    use crate::warning::{Timing, Warning, Warnings};
+
+    /// When the lock goes in a drain that never ends, with a 60 s shutdown and an event 20 s away.
+    fn released_at(reason: Reason) -> Option<Moment> {
+        let mut settings = Settings::default();
+        settings.events.freeze.action = crate::config::EventAction::Drain;
+        let mut step = Step::at(0);
+        let mut warnings = WarningSet::default();
+        let event = Warning::new("id", reason, Timing::At(Step::at(20_000).now.wall));
+        let reply = Warnings {
+            list: vec![event],
+            ..Warnings::default()
+        };
+        warnings.on_reply(step.now, reply, &settings);
+        let shutdown = Shutdown::Pending(Moment(60_000));
+        warnings.on_shutdown(step.now, shutdown);
+        warnings.active(&mut step.alarm, &settings);
+
+        let mut lock = ShutdownLock::default();
+        lock.on_shutdown(shutdown);
+        lock.poll(&mut step, &warnings, &settings, true);
+        step.finish().wake
+    }
+
+    #[test]
+    fn only_an_event_that_ends_the_vm_bounds_the_lock() {
+        assert_eq!(released_at(Reason::SpotEviction), Some(Moment(18_000)));
+        assert_eq!(released_at(Reason::Freeze), Some(Moment(58_000)));
+    }
 }

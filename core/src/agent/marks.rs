@@ -91,10 +91,6 @@ impl MarkWriter {
         confirmed.is_some_and(|marked| marked.uid == node.uid && !node.is_older_than(marked))
     }
 
-    pub fn was_confirmed_on(&self, node: &Node) -> bool {
-        matches!(&self.confirmed_on, Some(marked) if marked.uid == node.uid)
-    }
-
     /// Puts the marks and the notice on the Node, if a write is due. `outline` is the notice without
     /// its items, and `with_items` adds them, which is too costly to do on every poll.
     pub fn mark(
@@ -225,4 +221,50 @@ fn urgent_fields(notice: &Notice) -> impl PartialEq {
     let shutdown = notice.monotonic.map(|times| times.shutdown_ms);
     let origin = (&notice.id, notice.source, &notice.event_ids);
     (origin, shutdown, stage, &notice.added.tasks)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::{Progress, Reason, Source};
+
+    /// Polls the writer with a notice whose progress has `omitted` items, and applies what it writes.
+    fn write(writer: &mut MarkWriter, node: &mut Node, ms: u64, omitted: usize) -> Option<Edit> {
+        let mut step = Step::at(ms);
+        let mut notice = Notice::new(
+            "id".into(),
+            Source::Imds,
+            Reason::Reboot,
+            Default::default(),
+        );
+        notice.progress = Some(Progress {
+            omitted,
+            ..Progress::default()
+        });
+        let marks = Marks {
+            cordon: true,
+            ..Marks::default()
+        };
+        writer.mark(&mut step, node, notice, |notice| notice, marks);
+        let Some(Action::Write(edit)) = step.finish().actions.pop() else {
+            return None;
+        };
+        edit.apply(node);
+        writer.on_written(Moment(ms), None);
+        Some(*edit)
+    }
+
+    #[test]
+    fn progress_waits_a_second_but_a_lifted_cordon_does_not() {
+        let (writer, node) = (&mut MarkWriter::default(), &mut Node::default());
+        assert!(write(writer, node, 0, 0).is_some_and(|edit| edit.changes_marks()));
+        assert_eq!(write(writer, node, 999, 1), None);
+        assert!(write(writer, node, 1000, 1).is_some());
+        node.unschedulable = false;
+        assert_eq!(write(writer, node, 1199, 1), None);
+        assert_eq!(
+            write(writer, node, 1200, 1).unwrap().unschedulable,
+            Some(true)
+        );
+    }
 }

@@ -49,7 +49,6 @@ impl AgentState {
             .as_ref()
             .is_some_and(|drain| drain.id == notice.id)
         {
-            self.own_marks = notice.added.clone();
             if self.marks.confirm(node) {
                 self.observations.push(Observation::Marked);
             }
@@ -75,27 +74,11 @@ impl AgentState {
         if was_removed || self.synthetic.source() == Some(Source::Rehearsal) {
             self.synthetic.end();
         }
-        // While there is still work to do, the notice is simply written again.
-        if was_removed && !self.is_draining() {
+        // The notice is simply written again while there is work to do, or if only the notice went.
+        let label = node.labels.get(DRAINING);
+        let keeps_own_label = label.is_some() && label == node.own_marks.labels.get(DRAINING);
+        if was_removed && !self.is_draining() && !keeps_own_label {
             self.warnings.dismiss_events();
         }
-    }
-
-    /// The Node with `notice` on it, if someone has removed or garbled this drain's notice but left
-    /// its label. Otherwise the marks would pass for someone else's, and stay for good.
-    pub(super) fn with_lost_notice(&self, notice: &Notice) -> Option<Node> {
-        let node = self.node()?;
-        let label = self.own_marks.labels.get(DRAINING)?;
-        let lost = self.marks.was_confirmed_on(node) && node.notice.get().is_none();
-        (lost && node.labels.get(DRAINING) == Some(label)).then(|| {
-            // With no id the stand-in differs from the real notice, which is then written.
-            let mut stand_in = notice.clone();
-            stand_in.id = String::new();
-            stand_in.added = self.own_marks.clone();
-            Node {
-                notice: Some(stand_in).into(),
-                ..node.clone()
-            }
-        })
     }
 }

@@ -36,7 +36,6 @@ impl AgentState {
         if same_boot && let Some(node) = &self.seen.node {
             drain.resume(&notice);
             self.marks.confirm(node);
-            self.own_marks = notice.added;
         }
         same_boot
     }

@@ -22,7 +22,14 @@ impl AgentState {
 
     /// The notice of the present drain, whether or not it has reached the Node.
     pub fn notice(&self) -> Option<Notice> {
-        Some(self.drain.as_ref()?.with_items(self.outline()?))
+        let mut notice = self.drain.as_ref()?.with_items(self.outline()?);
+        // Only the write to the Node works out which marks are lastcall's own.
+        if let Some(written) = self.seen.notice().filter(|written| written.id == notice.id) {
+            notice.added.labels.clone_from(&written.added.labels);
+            notice.added.cordon = written.added.cordon;
+            notice.added.taint = written.added.taint;
+        }
+        Some(notice)
     }
 
     pub(super) fn outline(&self) -> Option<Notice> {

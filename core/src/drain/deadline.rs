@@ -1,12 +1,13 @@
-//! Which warning's deadline a drain works to when there are several, and which pods it covers.
+//! Which warning's deadline a drain works to when there are several.
 
 use std::time::Duration;
 
+use super::grace::Grace;
 use super::pdb_override::PdbOverride;
+use super::scope::Scope;
 use super::window::{START_ALL_PHASES_BEFORE, Window};
 use crate::config::Settings;
 use crate::pod::Pod;
-use crate::selector::Selector;
 use crate::time::{Alarm, Moment};
 use crate::warning::ActiveWarning;
 
@@ -24,41 +25,8 @@ pub struct Terms {
     /// When the drain is judged, whatever is still running.
     pub verdict_at: Moment,
     pub event_ids: Vec<String>,
-}
-
-/// What a drain stops.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Scope {
-    Everything,
-    /// Only the pods that match one of these selectors, and no units or commands.
-    Pods(Vec<Selector>),
-}
-
-impl Scope {
-    fn of(warnings: &[ActiveWarning], settings: &Settings) -> Self {
-        let selector = |w: &ActiveWarning| settings.events.policy(w.reason).selector.clone();
-        let selectors: Option<Vec<_>> = warnings.iter().map(selector).collect();
-        selectors.map_or(Self::Everything, Self::Pods)
-    }
-
-    pub fn covers(&self, pod: &Pod) -> bool {
-        match self {
-            Self::Everything => true,
-            Self::Pods(selectors) => selectors.iter().any(|s| s.matches(&pod.labels)),
-        }
-    }
-
-    pub fn covers_tasks(&self) -> bool {
-        *self == Self::Everything
-    }
-
-    fn adds_to(&self, before: &Self) -> bool {
-        match (self, before) {
-            (_, Self::Everything) => false,
-            (Self::Everything, _) => true,
-            (Self::Pods(now), Self::Pods(before)) => now.iter().any(|s| !before.contains(s)),
-        }
-    }
+    /// The Freezes that overlap a warning which ends the VM.
+    freezes: Vec<(Scope, Window)>,
 }
 
 /// How new terms differ from the ones before.
@@ -84,6 +52,7 @@ impl Terms {
             pdb_override: PdbOverride::default(),
             verdict_at: Moment(0),
             event_ids: Vec::new(),
+            freezes: Vec::new(),
         }
     }
 
@@ -101,7 +70,9 @@ impl Terms {
             .iter()
             .filter(|warning| !alarm.reached(verdict_at(warning)))
             .collect();
-        let soonest = open.iter().copied().min_by_key(|w| w.deadline.mono);
+        // A Freeze sets the drain's deadline only while no warning ends the VM.
+        let rank = |w: &&ActiveWarning| (!w.reason.ends_the_vm(), w.deadline.mono);
+        let soonest = open.iter().copied().min_by_key(rank);
         let Some(earliest) = soonest.or(warnings.iter().max_by_key(|w| verdict_at(w))) else {
             return Revision::default();
         };
@@ -123,6 +94,11 @@ impl Terms {
             start,
             stop_by: warning.deadline.mono - settings.margin,
         };
+        let freezes = open
+            .iter()
+            .filter(|w| earliest.reason.ends_the_vm() && !w.reason.ends_the_vm())
+            .map(|w| (Scope::of(std::slice::from_ref(w), settings), window(w)))
+            .collect();
         let in_force = open.into_iter().chain([earliest]);
         let event_ids = warnings.iter().filter_map(|w| w.event_id.clone());
         *self = Self {
@@ -132,8 +108,26 @@ impl Terms {
             pdb_override: PdbOverride::new(in_force.map(|w| (w, window(w))), settings),
             verdict_at: verdict_at(earliest),
             event_ids: event_ids.take(MAX_EVENT_IDS).collect(),
+            freezes,
         };
         revision
+    }
+
+    /// The grace period for a request that is sent at `now`. A Freeze never cuts it.
+    pub fn granted(&self, grace: Grace, now: Moment) -> Duration {
+        if self.earliest.reason.ends_the_vm() {
+            grace.granted(self.window, now)
+        } else {
+            grace.own()
+        }
+    }
+
+    /// When a pod has to go, whatever its phase, to have stopped before a Freeze that selects it.
+    pub fn due_for_freeze(&self, pod: &Pod, grace: Grace) -> Option<Moment> {
+        let selecting = self.freezes.iter().filter(|(scope, _)| scope.covers(pod));
+        selecting
+            .map(|(_, window)| grace.last_moment(*window))
+            .min()
     }
 }
 

@@ -6,14 +6,16 @@ use super::deadline::Terms;
 use super::item::Item;
 use super::observed::Observed;
 use super::pacing::Pacing;
+use super::request_limit::RequestLimit;
+use super::requests::{Attempts, EvictionState};
 use crate::action::{Action, Step};
 use crate::pod::{Answer, Pod, PodTermination, Verb};
 use crate::time::Moment;
 
-/// An eviction that is unanswered for this long has stalled: a webhook may be hanging.
+/// Evictions that have met only silence or errors for this long have stalled.
 const STALLED_AFTER: Duration = Duration::from_secs(2);
-/// After this long an unanswered eviction is sent again, since its connection may be dead. The wait
-/// then doubles, since the API server may only be slow.
+/// An unanswered request is resent no sooner than this, since its connection may be dead. The wait then
+/// doubles, since the API server may only be slow.
 const RESEND_AFTER: Duration = Duration::from_secs(3);
 /// The pause after a refusal or an error is a sixtieth of the time left, within these bounds.
 const SHORTEST_RETRY: Duration = Duration::from_millis(500);
@@ -41,14 +43,15 @@ impl Evictions {
         item.on_answer(now, verb, answer);
     }
 
-    /// Notes if the pod's eviction has gone unanswered for too long.
+    /// Notes if the evictions of a running pod have got nowhere for too long.
     pub fn check_for_stall(&self, step: &mut Step, uid: &str, item: &mut Item, terms: &Terms) {
         // While other evictions under its budget succeed, this one is taken to be queued, and may
         // wait for up to half of the drain's time.
         let queued_until =
             (self.pacing.last_success(uid) + STALLED_AFTER).min(terms.window.halfway());
-        if let Some(sent) = item.requests.evict.in_flight
-            && step.reached(queued_until.max(sent + STALLED_AFTER))
+        if !item.requests.is_obstructed()
+            && let Some(first) = item.first_request()
+            && step.reached(queued_until.max(first + STALLED_AFTER))
         {
             item.on_eviction_stalled();
         }
@@ -62,57 +65,70 @@ impl Evictions {
         item: &mut Item,
         seen: &Observed,
         terms: &Terms,
+        limit: &mut RequestLimit,
     ) -> bool {
         let now = step.now.mono;
-        let grace = item.grace.granted(terms.window, now);
+        let grace = terms.granted(item.grace, now);
         let termination = || PodTermination {
             uid: pod.uid.clone(),
             namespace: pod.namespace.clone(),
             name: pod.name.clone(),
             grace,
         };
-        if delete_is_due(step, item, terms) {
+        if delete_is_due(step, pod, item, terms) && limit.has_room(&pod.uid, Verb::Delete) {
             item.requests.delete.on_sent(now, grace);
+            limit.on_sent(now, &pod.uid, Verb::Delete);
             step.act(Action::Delete(termination()));
+            // This sets the alarm for an answer that never comes.
+            step.reached(now + RESEND_AFTER);
         }
         let evicts = self.eviction_is_due(step, pod, item, terms)
+            && limit.has_room(&pod.uid, Verb::Evict)
             && self.pacing.admit(&mut step.alarm, pod, seen);
         if evicts {
             item.on_eviction_sent(now, grace);
-            // This sets the alarm for an answer that never comes.
-            step.reached(now + STALLED_AFTER);
+            limit.on_sent(now, &pod.uid, Verb::Evict);
             step.act(Action::Evict(termination()));
+            step.reached(now + STALLED_AFTER);
         }
         evicts
     }
 
     fn eviction_is_due(&self, step: &mut Step, pod: &Pod, item: &Item, terms: &Terms) -> bool {
         let requests = &item.requests;
+        let delete_at = terms.pdb_override.delete_at(pod);
         if let Some(sent) = requests.evict.in_flight {
-            // While other evictions under its budget succeed, this one is only waiting for its turn,
-            // and a second copy would spend a second allowance.
+            // If both copies arrive, they spend two of a budget's allowances. So there is no second
+            // one while others under the budget succeed, nor while the pod can afford to wait.
             let heard = self.pacing.last_success(&pod.uid).max(sent);
-            let patience = RESEND_AFTER * (1 << requests.evict.resent.min(4));
-            if !step.reached(heard + retry_pause(heard, terms).max(patience)) {
+            let patience_ends = item.grace.patience_ends(terms.window);
+            let needed = delete_at.map_or(patience_ends, |at| at.min(patience_ends)) - RESEND_AFTER;
+            if !step.reached(needed.max(heard + resend_wait(&requests.evict))) {
                 return false;
             }
         }
-        let budget_is_final = terms.pdb_override.delete_at(item.grace).is_none();
-        let given_up =
-            budget_is_final && requests.is_obstructed() && step.now.mono >= terms.verdict_at;
+        let refusal_is_final = requests.state == EvictionState::Refused && delete_at.is_none();
+        let given_up = refusal_is_final && step.now.mono >= terms.verdict_at;
         requests.delete.in_flight.is_none()
             && !given_up
             && has_paused(step, requests.evict.last_failure, terms)
     }
 }
 
-fn delete_is_due(step: &mut Step, item: &Item, terms: &Terms) -> bool {
-    let requests = &item.requests;
-    let delete_at = terms.pdb_override.delete_at(item.grace);
-    requests.is_obstructed()
-        && delete_at.is_some_and(|at| step.reached(at))
-        && requests.delete.in_flight.is_none()
-        && has_paused(step, requests.delete.last_failure, terms)
+fn delete_is_due(step: &mut Step, pod: &Pod, item: &Item, terms: &Terms) -> bool {
+    let attempts = &item.requests.delete;
+    let resend_at = attempts.in_flight.map(|sent| sent + resend_wait(attempts));
+    item.requests.is_obstructed()
+        && terms
+            .pdb_override
+            .delete_at(pod)
+            .is_some_and(|at| step.reached(at))
+        && resend_at.is_none_or(|at| step.reached(at))
+        && has_paused(step, attempts.last_failure, terms)
+}
+
+fn resend_wait(attempts: &Attempts) -> Duration {
+    RESEND_AFTER * (1 << attempts.resent.min(4))
 }
 
 fn has_paused(step: &mut Step, last_failure: Option<Moment>, terms: &Terms) -> bool {

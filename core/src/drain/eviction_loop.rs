@@ -1,26 +1,62 @@
 //! Keeps a drain from evicting a workload again and again when its replacements return to this node.
+//!
+//! A workload that is known to ignore the cordon is stopped once. Any other may only have been quicker
+//! than the cordon, so its replacement is evicted too, once the cordon is there. If it then comes back
+//! again, it is left alone, whatever the reason.
 
 use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
+use super::exemptions::Exemption;
 use crate::pod::Pod;
+use crate::time::Moment;
+
+/// New pods are taken on at no more than this many different moments after the first eviction. That
+/// ends a loop in which nothing links one pod to the next, such as a new Job each time.
+const MAX_WAVES: u32 = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct LoopGuard {
-    /// The UIDs of the controllers whose further pods are left alone.
+    /// The workloads that have had a pod evicted.
+    evicted: BTreeSet<String>,
+    /// The UIDs of the pods that arrived after that.
+    replacements: BTreeSet<String>,
+    /// The workloads whose further pods are left alone.
     stopped_once: BTreeSet<String>,
+    waves: u32,
+    last_wave: Option<Moment>,
 }
 
 impl LoopGuard {
-    pub fn on_evicted(&mut self, pod: &Pod) {
-        if pod.ignores_cordon {
-            self.stopped_once.extend(pod.owner.clone());
+    /// Why a new, running pod is not taken on at `now`, if it is not.
+    pub fn exemption(&self, now: Moment, pod: &Pod, is_cordoned: bool) -> Option<Exemption> {
+        let workload = workload_of(pod);
+        if self.stopped_once.contains(&workload) {
+            Some(Exemption::CameBack)
+        } else if self.evicted.contains(&workload) && !is_cordoned {
+            Some(Exemption::AwaitsCordon)
+        } else if self.waves >= MAX_WAVES && self.last_wave != Some(now) {
+            Some(Exemption::KeepsArriving)
+        } else {
+            None
         }
     }
 
-    /// Whether this new pod replaces one that the drain has already stopped.
-    pub fn came_back(&self, pod: &Pod) -> bool {
-        let owner = pod.owner.as_ref();
-        owner.is_some_and(|owner| self.stopped_once.contains(owner))
+    pub fn on_taken_on(&mut self, now: Moment, pod: &Pod) {
+        if !self.evicted.is_empty() && self.last_wave.replace(now) != Some(now) {
+            self.waves += 1;
+        }
+        if self.evicted.contains(&workload_of(pod)) {
+            self.replacements.insert(pod.uid.clone());
+        }
+    }
+
+    pub fn on_evicted(&mut self, pod: &Pod) {
+        let workload = workload_of(pod);
+        if pod.ignores_cordon || self.replacements.contains(&pod.uid) {
+            self.stopped_once.insert(workload.clone());
+        }
+        self.evicted.insert(workload);
     }
 
     /// What goes in the notice, for the next agent.
@@ -31,4 +67,15 @@ impl LoopGuard {
     pub fn resume(&mut self, saved: &[String]) {
         self.stopped_once.extend(saved.iter().cloned());
     }
+}
+
+/// The UID of the pod's controller. Whatever recreates a pod with no owner usually gives it the same
+/// labels, or else the same name, so a hash of those stands in.
+fn workload_of(pod: &Pod) -> String {
+    pod.owner.clone().unwrap_or_else(|| {
+        let name = pod.labels.is_empty().then_some(&pod.name);
+        let mut hasher = DefaultHasher::new();
+        (&pod.namespace, &pod.labels, name).hash(&mut hasher);
+        format!("{:016x}", hasher.finish())
+    })
 }

@@ -24,6 +24,12 @@ pub enum Exemption {
     NotSelected,
     #[strum(to_string = "came back after its workload was stopped once")]
     CameBack,
+    #[strum(to_string = "came back, since the Node is not cordoned")]
+    AwaitsCordon,
+    #[strum(to_string = "new pods keep arriving despite the drain")]
+    KeepsArriving,
+    #[strum(to_string = "stuck in Terminating since before the notice")]
+    StuckTerminating,
 }
 
 /// Why no drain with these settings stops `pod`, if none does.

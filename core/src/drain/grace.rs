@@ -10,6 +10,8 @@ use crate::time::Moment;
 pub const LEAST_GRACE: Duration = Duration::from_secs(5);
 /// The time that is set aside for a disk to be unmounted.
 const UNMOUNT: Duration = Duration::from_secs(5);
+/// The time for a request to reach the kubelet, and for its result to come back.
+const REQUEST_SLACK: Duration = Duration::from_secs(3);
 /// With less time than this, the pod's own shutdown matters more than the unmount.
 const UNMOUNT_IF_LEFT: Duration = Duration::from_secs(15);
 
@@ -67,13 +69,20 @@ impl Grace {
         Duration::from_secs(seconds.max(1))
     }
 
-    /// The last moment for a request that leaves the whole grace period, and `slack` besides.
-    pub fn last_moment(self, window: Window, slack: Duration) -> Moment {
-        let mut needed = self.own.saturating_add(slack);
+    /// The last moment for a request that leaves the whole grace period.
+    pub fn last_moment(self, window: Window) -> Moment {
+        let mut needed = self.own.saturating_add(REQUEST_SLACK);
         if self.has_volume && needed >= UNMOUNT_IF_LEFT {
             needed = needed.saturating_add(UNMOUNT);
         }
         window.stop_by - needed
+    }
+
+    /// When waiting for an eviction starts to cost the pod too much. Even a pod whose grace period can
+    /// never fit waits for the first quarter of the window.
+    pub fn patience_ends(self, window: Window) -> Moment {
+        self.last_moment(window)
+            .max(window.start + window.length() / 4)
     }
 }
 
@@ -102,7 +111,7 @@ mod tests {
         let window = Window::of(300);
         for seconds in 1..200 {
             for grace in [grace(seconds, false), grace(seconds, true)] {
-                let at = grace.last_moment(window, Duration::from_secs(3));
+                let at = grace.last_moment(window);
                 assert_eq!(grace.granted(window, at), grace.own(), "{grace:?}");
             }
         }

@@ -1,10 +1,12 @@
 //! One pod, unit or command on its way from running to ended.
 
+mod record;
+
 use std::time::Duration;
 
 use super::grace::Grace;
 use super::requests::{EvictionState, Requests};
-use crate::pod::{Answer, Pod, PodState, Verb};
+use crate::pod::{Answer, Pod, PodState, Role, Verb};
 use crate::protocol::{Ending, ItemKind, ItemRecord, StoppedBy};
 use crate::task::{Task, TaskKind};
 use crate::text::clip;
@@ -12,6 +14,8 @@ use crate::time::Moment;
 
 /// systemd's default `TimeoutStopSec`, for a unit whose own could not be read.
 const UNIT_TIMEOUT: Duration = Duration::from_secs(90);
+/// A pod that is still seen running this long after a request was accepted did not get the request.
+const EFFECT_SHOWS_WITHIN: Duration = Duration::from_secs(3);
 const MAX_NOTE_BYTES: usize = 300;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +61,15 @@ pub struct Item {
     pub phase: usize,
     pub grace: Grace,
     pub requests: Requests,
+    pub is_daemon_set: bool,
+    /// The pod's PersistentVolumeClaims, as `namespace/name`.
+    pub claims: Vec<String>,
+    /// When the wait ends for a pod that was already terminating when the notice came.
+    pub given_up_at: Option<Moment>,
+    /// The SIGKILLs that the pod's status showed before it was told to stop.
+    earlier_kills: Vec<String>,
+    /// The pod was still terminating at the verdict, although its grace period was over.
+    outlasted_grace: bool,
     life_cycle: LifeCycle,
     /// When the agent first tried to stop the item.
     first_request: Option<Moment>,
@@ -81,6 +94,11 @@ impl Item {
             phase,
             grace,
             requests: Requests::default(),
+            is_daemon_set: false,
+            claims: Vec::new(),
+            given_up_at: None,
+            earlier_kills: Vec::new(),
+            outlasted_grace: false,
             life_cycle: LifeCycle::Running,
             first_request: None,
             note: None,
@@ -89,7 +107,12 @@ impl Item {
     }
 
     pub fn for_pod(pod: &Pod, phase: usize) -> Self {
-        Self::new(ItemKind::Pod, pod.full_name(), phase, Grace::of_pod(pod))
+        Self {
+            is_daemon_set: pod.role == Role::DaemonSet,
+            claims: pod.full_claims().collect(),
+            earlier_kills: pod.kills.clone(),
+            ..Self::new(ItemKind::Pod, pod.full_name(), phase, Grace::of_pod(pod))
+        }
     }
 
     pub fn for_task(task: &Task, unit_timeout: Option<Duration>) -> Self {
@@ -139,6 +162,11 @@ impl Item {
         matches!(self.life_cycle, LifeCycle::Running | LifeCycle::Stopping(_))
     }
 
+    /// Whether this is a pod whose disk has yet to be unmounted by a DaemonSet.
+    pub fn needs_storage_plugin(&self) -> bool {
+        self.grace.has_volume() && !self.is_daemon_set && !self.has_ended()
+    }
+
     pub fn has_ended(&self) -> bool {
         matches!(self.life_cycle, LifeCycle::Ended { .. })
     }
@@ -181,18 +209,25 @@ impl Item {
     }
 
     pub fn on_eviction_stalled(&mut self) {
-        self.requests.state = self.requests.state.max(EvictionState::Stalled);
-        self.requests.evict.inconclusive = true;
-        self.note = Some("its eviction got no answer".into());
+        self.requests.state = EvictionState::Stalled;
+        let is_silent = self.requests.evict.in_flight.is_some();
+        self.requests.evict.inconclusive |= is_silent;
+        let why = if is_silent {
+            "its eviction got no answer"
+        } else {
+            "the API server could not find it, but still lists it"
+        };
+        self.note.get_or_insert_with(|| why.into());
     }
 
     pub fn on_answer(&mut self, now: Moment, verb: Verb, answer: Answer) {
-        let deleted = self.stopped_by() == Some(StoppedBy::Override);
+        let deleted_as = self.requests.delete_counts_as();
+        let deleted = self.stopped_by() == Some(deleted_as);
         let overtaken =
             verb == Verb::Evict && (deleted || self.requests.delete.in_flight.is_some());
         let (attempts, by) = match verb {
             Verb::Evict => (&mut self.requests.evict, StoppedBy::Request),
-            Verb::Delete => (&mut self.requests.delete, StoppedBy::Override),
+            Verb::Delete => (&mut self.requests.delete, deleted_as),
         };
         // With nothing in flight, the answer belongs to an earlier drain.
         let Some(at) = attempts.in_flight.take() else {
@@ -201,9 +236,11 @@ impl Item {
         match answer {
             Answer::Accepted => {
                 let grace = attempts.grace;
+                self.requests.accepted = Some(now);
                 self.begin_stopping(Stop { by, at, grace });
             }
-            Answer::NotFound => self.on_pod_gone(now),
+            // If the pod is really gone, the watch or the next list says so.
+            Answer::NotFound => attempts.last_failure = Some(now),
             // The delete that overtook this eviction may be what emptied the budget.
             Answer::Refused(_) if overtaken => attempts.last_failure = Some(now),
             Answer::Refused(why) => {
@@ -222,14 +259,56 @@ impl Item {
     /// Follows the pod's state. The watch can show a request's effect before its reply arrives.
     pub fn observe(&mut self, now: Moment, pod: &Pod) {
         match pod.state {
-            PodState::Running => {}
+            PodState::Running => self.earlier_kills.clone_from(&pod.kills),
             PodState::Stopping(grace) => self.attribute_stop(now, grace),
             PodState::Ended { ending, terminated } => {
                 if terminated {
                     self.attribute_stop(now, self.grace.own());
                 }
-                self.end(now, ending);
+                let is_old = |kill| self.earlier_kills.contains(kill);
+                let was_dead_before = !pod.kills.is_empty() && pod.kills.iter().all(is_old);
+                if ending == Ending::Killed && was_dead_before {
+                    self.end(now, Ending::Failed);
+                } else {
+                    self.end(now, ending);
+                }
             }
+        }
+    }
+
+    /// Takes back an accepted request that has had no effect. `heard` is when the pod was last known
+    /// to be running.
+    pub fn on_still_running(&mut self, heard: Moment) {
+        let is_overdue = |accepted: &mut Moment| heard >= *accepted + EFFECT_SHOWS_WITHIN;
+        if matches!(self.life_cycle, LifeCycle::Stopping(_))
+            && self.requests.accepted.take_if(is_overdue).is_some()
+        {
+            self.life_cycle = LifeCycle::Running;
+            // The watch may only be slow, and the request may yet show.
+            self.requests.evict.inconclusive = true;
+            self.note = Some("a request to stop it was accepted, but it kept running".into());
+        }
+    }
+
+    /// Says what can be said of a terminating pod at the verdict. The kubelet takes seconds to report
+    /// an exit, and a grace period that was cut to fit the window ends just before the verdict.
+    pub fn on_time_up(&mut self, now: Moment) {
+        match self.life_cycle {
+            LifeCycle::Stopping(stop) => self.outlasted_grace = now >= stop.at + stop.grace,
+            LifeCycle::Exited { stop, at } if at >= stop.at + stop.grace => {
+                self.outlasted_grace = true;
+            }
+            LifeCycle::Exited { .. } => self.end(now, Ending::Unknown),
+            LifeCycle::Running | LifeCycle::Ended { .. } => {}
+        }
+    }
+
+    /// How the item ended, as far as that is known.
+    pub fn ending(&self) -> Option<Ending> {
+        match self.life_cycle {
+            LifeCycle::Ended { ending, .. } if ending != Ending::Unknown => Some(ending),
+            _ if self.outlasted_grace => Some(Ending::Killed),
+            _ => self.has_ended().then_some(Ending::Unknown),
         }
     }
 
@@ -240,6 +319,9 @@ impl Item {
     }
 
     pub fn on_pod_gone(&mut self, now: Moment) {
+        if let LifeCycle::Exited { stop, at } = self.life_cycle {
+            self.outlasted_grace |= at >= stop.at + stop.grace;
+        }
         if !self.has_ended() {
             self.attribute_stop(now, self.grace.own());
             self.end(now, Ending::Unknown);
@@ -250,7 +332,7 @@ impl Item {
     fn attribute_stop(&mut self, at: Moment, seen_grace: Duration) {
         let Requests { evict, delete, .. } = self.requests;
         let (by, grace) = if delete.may_have_worked() {
-            (StoppedBy::Override, delete.grace)
+            (self.requests.delete_counts_as(), delete.grace)
         } else if evict.may_have_worked() {
             (StoppedBy::Request, evict.grace)
         } else {
@@ -273,57 +355,5 @@ impl Item {
         };
         let stop = self.stop();
         self.life_cycle = LifeCycle::Ended { stop, at, ending };
-    }
-
-    /// Carries on from what an earlier agent recorded, in a drain that began at `start`.
-    pub fn resume(&mut self, record: &ItemRecord, start: Moment) {
-        let moment = |ms| start + Duration::from_millis(ms);
-        let requested = record.asked_ms.map(moment);
-        self.first_request = requested.or(self.first_request);
-        // An unfinished task ended with that agent, so it is run again.
-        let still_holds = self.kind.is_pod() || record.ending.is_some();
-        let recorded = record.by.filter(|_| still_holds).map(|by| Stop {
-            by,
-            at: requested.unwrap_or(start),
-            grace: Duration::from_secs(record.grace.unwrap_or(0)),
-        });
-        self.reported.stopping |= recorded.is_some();
-        self.reported.ended |= record.ending.is_some();
-        let stop = recorded.or(self.stop());
-        self.life_cycle = match (record.ending, self.life_cycle, stop) {
-            (Some(ending), ..) => {
-                let at = record.ended_ms.map_or(start, moment);
-                LifeCycle::Ended { stop, at, ending }
-            }
-            (None, LifeCycle::Ended { at, ending, .. }, _) => LifeCycle::Ended { stop, at, ending },
-            (None, LifeCycle::Exited { at, .. }, Some(stop)) => LifeCycle::Exited { stop, at },
-            (None, _, Some(stop)) => LifeCycle::Stopping(stop),
-            (None, _, None) => LifeCycle::Running,
-        };
-    }
-
-    /// The item as it is stored in the notice, with times counted from `start`.
-    pub fn record(&self, phase: &str, start: Moment) -> ItemRecord {
-        let stop = self.stop();
-        let requested = match stop {
-            Some(stop) if stop.by == StoppedBy::Another => None,
-            Some(stop) if self.requests.is_obstructed() => Some(stop.at),
-            _ => self.first_request,
-        };
-        let ended = match self.life_cycle {
-            LifeCycle::Ended { at, ending, .. } => Some((at, ending)),
-            _ => None,
-        };
-        ItemRecord {
-            kind: self.kind,
-            name: self.name.clone(),
-            phase: phase.to_owned(),
-            asked_ms: requested.map(|at| at.ms_since(start)),
-            grace: stop.map(|stop| stop.grace.as_secs()),
-            by: stop.map(|stop| stop.by),
-            ended_ms: ended.map(|(at, _)| at.ms_since(start)),
-            ending: ended.map(|(_, ending)| ending),
-            note: self.note().cloned(),
-        }
     }
 }

@@ -1,26 +1,31 @@
 //! The list of what a drain has to stop, kept in step with the pods on the node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::deadline::Scope;
 use super::eviction_loop::LoopGuard;
 use super::exemptions::{Exemption, exemption};
 use super::item::{Item, ItemKey, Stop};
 use super::observed::Observed;
 use super::phase_assignment::phase_of;
+use super::scope::Scope;
+use super::stuck_pods;
 use crate::action::{Observation, Step};
 use crate::config::Settings;
 use crate::pod::{Pod, PodState};
 use crate::protocol::{ItemRecord, Progress, StoppedBy};
 use crate::task::Task;
-use crate::time::Moment;
+use crate::time::{Alarm, Moment, Now};
 
 #[derive(Clone, Debug)]
 pub struct Items {
     settings: Arc<Settings>,
     tasks: Vec<Task>,
     items: BTreeMap<ItemKey, Item>,
+    /// The pods that are not on the list, by UID, with the reason for each.
+    exempt: BTreeMap<String, Exemption>,
+    /// The UIDs of the pods that the drain has stopped waiting for.
+    stuck: BTreeSet<String>,
     pub loop_guard: LoopGuard,
     /// An earlier agent's records, until the pods have been read and matched with them.
     inherited: Option<Vec<ItemRecord>>,
@@ -42,6 +47,8 @@ impl Items {
             settings,
             tasks,
             items: BTreeMap::new(),
+            exempt: BTreeMap::new(),
+            stuck: BTreeSet::new(),
             loop_guard: LoopGuard::default(),
             inherited: None,
             has_seen_pods: false,
@@ -90,31 +97,28 @@ impl Items {
         &self.tasks
     }
 
-    /// Why a pod that is not on the list stays off it.
-    pub fn exemption(&self, pod: &Pod, scope: &Scope) -> Option<Exemption> {
-        if let Some(exemption) = exemption(pod, &self.settings) {
-            Some(exemption)
-        } else if !scope.covers(pod) {
-            Some(Exemption::NotSelected)
-        } else if pod.state == PodState::Running && self.loop_guard.came_back(pod) {
-            Some(Exemption::CameBack)
-        } else {
-            None
-        }
+    /// The pods that the drain leaves alone, each with the reason.
+    pub fn exempt<'a>(&'a self, seen: &'a Observed) -> impl Iterator<Item = (&'a Pod, Exemption)> {
+        self.exempt
+            .iter()
+            .filter_map(|(uid, exemption)| Some((seen.pods.get(uid)?, *exemption)))
     }
 
-    /// Brings the list up to date with the pod cache, in a drain that began at `start`.
-    pub fn sync(&mut self, now: Moment, start: Moment, seen: &Observed, scope: &Scope) -> Synced {
+    /// Brings the list up to date with the pod cache, in a drain that began at `started`.
+    pub fn sync(
+        &mut self,
+        alarm: &mut Alarm,
+        started: Now,
+        seen: &Observed,
+        scope: &Scope,
+    ) -> Synced {
+        let now = alarm.now();
+        let start = started.mono;
         self.drop_uncovered(seen, scope);
         if scope.covers_tasks() {
             self.add_tasks(start, seen);
         }
-        for pod in seen.pods.values() {
-            if !self.has_pod(pod) && self.exemption(pod, scope).is_none() {
-                let item = Item::for_pod(pod, phase_of(pod, &self.settings.phases));
-                self.items.insert(ItemKey::Pod(pod.uid.clone()), item);
-            }
-        }
+        self.add_pods(now, started, seen, scope);
         let mut synced = Synced::NothingNew;
         if seen.pods_heard.is_some() {
             let first_sight = !std::mem::replace(&mut self.has_seen_pods, true);
@@ -125,15 +129,106 @@ impl Items {
                 synced = Synced::FirstPods;
             }
         }
+        self.follow_pods(now, seen);
+        self.drop_stuck(alarm);
+        self.move_daemon_sets_behind_volumes();
+        synced
+    }
+
+    fn add_pods(&mut self, now: Moment, started: Now, seen: &Observed, scope: &Scope) {
+        self.exempt.clear();
+        for pod in seen.pods.values() {
+            if self.has_pod(pod) {
+                continue;
+            }
+            if let Some(exemption) = self.exemption(now, pod, seen, scope) {
+                self.exempt.insert(pod.uid.clone(), exemption);
+                continue;
+            }
+            let mut item = Item::for_pod(pod, phase_of(pod, &self.settings.phases));
+            item.given_up_at = stuck_pods::given_up_at(pod, started);
+            self.loop_guard.on_taken_on(now, pod);
+            self.items.insert(ItemKey::Pod(pod.uid.clone()), item);
+        }
+    }
+
+    fn exemption(
+        &self,
+        now: Moment,
+        pod: &Pod,
+        seen: &Observed,
+        scope: &Scope,
+    ) -> Option<Exemption> {
+        if let Some(exemption) = exemption(pod, &self.settings) {
+            Some(exemption)
+        } else if !scope.covers(pod) {
+            Some(Exemption::NotSelected)
+        } else if self.stuck.contains(&pod.uid) {
+            Some(Exemption::StuckTerminating)
+        } else if pod.state == PodState::Running {
+            // Nothing is scheduled to a Node that does not exist.
+            let is_cordoned = seen
+                .node
+                .as_ref()
+                .map_or(seen.node_gone, |n| n.unschedulable);
+            self.loop_guard.exemption(now, pod, is_cordoned)
+        } else {
+            None
+        }
+    }
+
+    fn follow_pods(&mut self, now: Moment, seen: &Observed) {
         for (key, item) in &mut self.items {
-            if let ItemKey::Pod(uid) = key {
-                match seen.pods.get(uid) {
-                    Some(pod) => item.observe(now, pod),
-                    None => item.on_pod_gone(now),
-                }
+            let ItemKey::Pod(uid) = key else { continue };
+            let Some(pod) = seen.pods.get(uid) else {
+                item.on_pod_gone(now);
+                continue;
+            };
+            item.observe(now, pod);
+            if let (PodState::Running, Some(heard)) = (pod.state, seen.pods_heard) {
+                item.on_still_running(heard);
             }
         }
-        synced
+    }
+
+    fn drop_stuck(&mut self, alarm: &mut Alarm) {
+        let is_stuck = |_: &ItemKey, item: &mut Item| {
+            !item.has_ended() && item.given_up_at.is_some_and(|at| alarm.reached(at))
+        };
+        for (key, _) in self.items.extract_if(.., is_stuck) {
+            if let ItemKey::Pod(uid) = key {
+                self.exempt.insert(uid.clone(), Exemption::StuckTerminating);
+                self.stuck.insert(uid);
+            }
+        }
+    }
+
+    /// Any DaemonSet pod may be the storage plugin that has to unmount a disk. So none is in an earlier
+    /// phase than a pod with a volume, and `holds` then makes it wait for the unmount.
+    fn move_daemon_sets_behind_volumes(&mut self) {
+        let with_volumes = self.values().filter(|item| item.needs_storage_plugin());
+        let Some(last) = with_volumes.map(|item| item.phase).max() else {
+            return;
+        };
+        for item in self.items.values_mut() {
+            if item.is_daemon_set && item.is_running() && item.first_request().is_none() {
+                item.phase = item.phase.max(last);
+            }
+        }
+    }
+
+    /// Concludes what it can of the terminating pods, since the drain's time is up.
+    pub fn on_time_up(&mut self, now: Moment, seen: &Observed) {
+        for (key, item) in &mut self.items {
+            if let ItemKey::Pod(uid) = key
+                && seen
+                    .pods
+                    .get(uid)
+                    .is_some_and(|pod| pod.state != PodState::Running)
+            {
+                item.on_time_up(now);
+            }
+        }
     }
 
     /// Forgets the untouched items of a warning that has been cancelled.

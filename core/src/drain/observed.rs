@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::item::ItemKey;
 use crate::pod::{Pdb, Pod, Selection};
 use crate::protocol::{Node, Notice};
 use crate::time::Moment;
@@ -32,6 +33,13 @@ pub struct Observed {
 impl Observed {
     pub fn notice(&self) -> Option<&Notice> {
         self.node.as_ref()?.notice.get()
+    }
+
+    pub(super) fn pod_of(&self, key: &ItemKey) -> Option<&Pod> {
+        match key {
+            ItemKey::Pod(uid) => self.pods.get(uid),
+            ItemKey::GonePod(_) | ItemKey::Task(_) => None,
+        }
     }
 
     /// Why the cached pods may not be all that there have been since `start`.

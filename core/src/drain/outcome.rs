@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::ack::AckWait;
-use super::item::{Item, LifeCycle};
+use super::exemptions::Exemption;
+use super::item::Item;
 use super::items::Items;
 use super::observed::Observed;
 use crate::protocol::{AckResult, Ending, Outcome, StoppedBy};
@@ -90,8 +91,11 @@ impl Verdict {
     /// Ends the drain if its work is done, or whatever is left if `time_is_up`.
     pub fn poll(&mut self, now: Moment, time_is_up: bool, evidence: &Evidence) {
         let Evidence { items, seen, .. } = evidence;
-        let done =
-            items.all_ended() && evidence.mounted_volumes == 0 && !evidence.ack.is_pending(seen);
+        let mut exempt = items.exempt(seen);
+        let done = items.all_ended()
+            && evidence.mounted_volumes == 0
+            && !evidence.ack.is_pending(seen)
+            && !exempt.any(|(_, exemption)| exemption == Exemption::AwaitsCordon);
         if !done && !time_is_up {
             self.finish = None;
             return;
@@ -129,6 +133,13 @@ fn problems(evidence: &Evidence) -> Vec<String> {
         .into_iter()
         .map(|(problem, items)| describe(problem, items))
         .collect();
+    for cause in [Exemption::AwaitsCordon, Exemption::KeepsArriving] {
+        let exempt = evidence.items.exempt(evidence.seen);
+        let mut pods = exempt.filter(|(_, exemption)| *exemption == cause);
+        if let Some((pod, _)) = pods.next() {
+            lines.push(format!("left running: {} ({cause})", pod.full_name()));
+        }
+    }
     let volumes = evidence.mounted_volumes;
     if volumes > 0 {
         lines.push(format!("volumes still mounted at the end: {volumes}"));
@@ -139,12 +150,16 @@ fn problems(evidence: &Evidence) -> Vec<String> {
 
 /// Why an item makes the drain unclean. A pod's own exit status is its own business.
 fn item_problem(item: &Item) -> Option<&'static str> {
-    let ending = match item.life_cycle() {
-        LifeCycle::Running => return Some("not stopped"),
-        LifeCycle::Stopping(_) | LifeCycle::Exited { .. } => {
-            return Some("still stopping at the end");
-        }
-        LifeCycle::Ended { ending, .. } => ending,
+    // A pod that was deleted before the notice is not this drain's doing, however it ends.
+    if item.given_up_at.is_some() && item.has_ended() {
+        return None;
+    }
+    let Some(ending) = item.ending() else {
+        return Some(if item.is_running() {
+            "not stopped"
+        } else {
+            "still stopping at the end"
+        });
     };
     match ending {
         Ending::Killed => Some("killed"),
@@ -178,6 +193,9 @@ fn ack_problem(evidence: &Evidence) -> Option<String> {
             let why = clip(ack.message.as_deref().unwrap_or("no reason given"), 300);
             format!("the load balancer was not updated: {why}")
         }
+        Some((ack, _)) if ack.result == AckResult::Unknown && wait.is_required() => {
+            "the ack has a result that this agent does not know; upgrade the agent".into()
+        }
         _ if !wait.is_pending(evidence.seen) => return None,
         _ if evidence.standalone => "the load balancer was not updated in time".into(),
         _ if !evidence.marked => "the Node could not be marked".into(),
@@ -185,4 +203,50 @@ fn ack_problem(evidence: &Evidence) -> Option<String> {
               `lastcall controller` or set `ack.required: false`"
             .into(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::super::item::Stop;
+    use super::*;
+    use crate::pod::{Pod, PodState};
+
+    fn problem(by: StoppedBy, ending: Option<Ending>) -> Option<&'static str> {
+        let mut pod = Pod::default();
+        let mut item = Item::for_pod(&pod, 0);
+        item.begin_stopping(Stop {
+            by,
+            at: Moment(0),
+            grace: Duration::from_secs(5),
+        });
+        if let Some(ending) = ending {
+            pod.state = PodState::Ended {
+                ending,
+                terminated: true,
+            };
+            item.observe(Moment(1000), &pod);
+        }
+        item_problem(&item)
+    }
+
+    #[test]
+    fn a_pod_spoils_a_drain_by_a_kill_an_override_or_not_ending() {
+        assert_eq!(
+            problem(StoppedBy::Request, Some(Ending::Killed)),
+            Some("killed")
+        );
+        assert!(problem(StoppedBy::Override, Some(Ending::Clean)).is_some());
+        assert_eq!(
+            problem(StoppedBy::Request, None),
+            Some("still stopping at the end")
+        );
+    }
+
+    #[test]
+    fn a_pods_own_exit_status_and_a_delete_that_nothing_refused_spoil_nothing() {
+        assert_eq!(problem(StoppedBy::Request, Some(Ending::Failed)), None);
+        assert_eq!(problem(StoppedBy::Fallback, Some(Ending::Clean)), None);
+    }
 }

@@ -18,8 +18,8 @@ const LONGEST_GAP: Duration = Duration::from_millis(20);
 #[derive(Clone, Debug, Default)]
 pub struct Pacing {
     groups: BTreeMap<String, Group>,
-    /// The evictions that have not been answered, by the pod's UID.
-    in_flight: BTreeMap<String, Sent>,
+    /// Each pod's latest eviction, by the pod's UID.
+    sent: BTreeMap<String, Sent>,
 }
 
 #[derive(Clone, Debug)]
@@ -52,12 +52,12 @@ impl Pacing {
         let at = alarm.now();
         group.latest = Some((pod.uid.clone(), at));
         let sent = Sent { group: name, at };
-        self.in_flight.insert(pod.uid.clone(), sent);
+        self.sent.insert(pod.uid.clone(), sent);
         true
     }
 
     pub fn on_answer(&mut self, now: Moment, uid: &str, succeeded: bool) {
-        if let Some(sent) = self.in_flight.remove(uid)
+        if let Some(sent) = self.sent.get(uid)
             && let Some(group) = self.groups.get_mut(&sent.group)
         {
             group.latest.take_if(|(latest, _)| latest == uid);
@@ -71,7 +71,7 @@ impl Pacing {
 
     /// When an eviction last succeeded in the group of this pod's own.
     pub fn last_success(&self, uid: &str) -> Moment {
-        let sent = self.in_flight.get(uid);
+        let sent = self.sent.get(uid);
         let group = sent.and_then(|sent| self.groups.get(&sent.group));
         group.map(|group| group.last_success).unwrap_or_default()
     }

@@ -1,21 +1,18 @@
 //! When a PodDisruptionBudget is overridden: a pod that cannot be evicted is deleted at the last
 //! moment that still leaves it a clean stop.
 
-use std::time::Duration;
-
 use super::grace::Grace;
+use super::scope::Scope;
 use super::window::Window;
 use crate::config::{Budgets, Settings};
+use crate::pod::Pod;
 use crate::time::Moment;
 use crate::warning::ActiveWarning;
 
-/// The time for a delete to reach the kubelet, and for its result to come back.
-const DELETE_SLACK: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PdbOverride {
-    /// The shortest window among the warnings that allow an override. Without one, budgets hold.
-    window: Option<Window>,
+    /// The pods and the window of each warning that allows an override.
+    allowed: Vec<(Scope, Window)>,
 }
 
 impl PdbOverride {
@@ -29,17 +26,62 @@ impl PdbOverride {
             policy.disruption_budgets == Budgets::OverrideAtDeadline
                 && !warning.source.is_synthetic()
         };
-        let windows = warnings.filter_map(|(warning, window)| allows(warning).then_some(window));
-        Self {
-            window: windows.min_by_key(|window| window.stop_by),
-        }
+        let allowed = warnings
+            .filter(|(warning, _)| allows(warning))
+            .map(|(warning, window)| (Scope::of(std::slice::from_ref(warning), settings), window))
+            .collect();
+        Self { allowed }
     }
 
-    /// When a pod with this grace period is deleted, if it has not been evicted by then. Even a pod
-    /// whose grace can never fit gives its budget the first quarter of the window.
-    pub fn delete_at(&self, grace: Grace) -> Option<Moment> {
-        let window = self.window?;
-        let first_quarter = window.start + window.length() / 4;
-        Some(grace.last_moment(window, DELETE_SLACK).max(first_quarter))
+    /// When the pod is deleted, if it has not been evicted by then. Without a moment, its budget holds.
+    pub fn delete_at(&self, pod: &Pod) -> Option<Moment> {
+        self.allowed
+            .iter()
+            .filter(|(scope, _)| scope.covers(pod))
+            .map(|(_, window)| Grace::of_pod(pod).patience_ends(*window))
+            .min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::action::Step;
+    use crate::protocol::{Reason, Source};
+
+    fn delete_at(source: Source, reason: Reason, grace: u64) -> Option<Moment> {
+        let warning = ActiveWarning {
+            source,
+            reason,
+            event_id: None,
+            deadline: Step::at(30_000).now,
+            since: Moment(0),
+        };
+        let pod = Pod {
+            grace: Duration::from_secs(grace),
+            ..Pod::default()
+        };
+        let warnings = [(&warning, Window::of(28))].into_iter();
+        PdbOverride::new(warnings, &Settings::default()).delete_at(&pod)
+    }
+
+    #[test]
+    fn a_pod_is_deleted_in_time_for_its_grace_but_not_in_the_first_quarter() {
+        assert_eq!(
+            delete_at(Source::Imds, Reason::SpotEviction, 10),
+            Some(Moment(15_000))
+        );
+        assert_eq!(
+            delete_at(Source::Imds, Reason::SpotEviction, 60),
+            Some(Moment(7000))
+        );
+    }
+
+    #[test]
+    fn a_rehearsal_and_a_freeze_respect_budgets() {
+        assert_eq!(delete_at(Source::Rehearsal, Reason::SpotEviction, 10), None);
+        assert_eq!(delete_at(Source::Imds, Reason::Freeze, 10), None);
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Drain;
+use super::holds::Pending;
 use super::item::{Item, ItemKey};
 use super::items::record;
 use super::observed::Observed;
@@ -63,10 +64,11 @@ impl Drain {
 
     pub fn report(&self, notice: Notice, seen: &Observed) -> Report {
         let start = self.started.mono;
-        let holds = self.holds(seen);
+        let holds = self.holds(seen, Pending::default());
         let row = |(key, item): (&ItemKey, &Item)| {
-            let delete_at = self.terms.pdb_override.delete_at(item.grace);
-            let delete_at = delete_at.filter(|_| item.kind.is_pod());
+            let delete_at = seen
+                .pod_of(key)
+                .and_then(|pod| self.terms.pdb_override.delete_at(pod));
             Row {
                 record: record(item, &self.settings, start),
                 own_grace: Some(item.grace.own()).filter(|grace| *grace != Duration::MAX),
@@ -91,15 +93,13 @@ impl Drain {
     }
 
     fn left_alone(&self, seen: &Observed) -> Vec<LeftAlone> {
-        let mut left_alone = Vec::new();
-        for pod in seen.pods.values().filter(|pod| !self.items.has_pod(pod)) {
-            if let Some(exemption) = self.items.exemption(pod, &self.terms.scope) {
-                left_alone.push(LeftAlone {
-                    name: pod.full_name(),
-                    reason: exemption.to_string(),
-                });
-            }
-        }
+        let exempt = self.items.exempt(seen);
+        let mut left_alone: Vec<_> = exempt
+            .map(|(pod, exemption)| LeftAlone {
+                name: pod.full_name(),
+                reason: exemption.to_string(),
+            })
+            .collect();
         left_alone.sort_by(|a, b| a.name.cmp(&b.name));
         left_alone
     }

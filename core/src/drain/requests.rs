@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::protocol::StoppedBy;
 use crate::time::Moment;
 
 /// One kind of request for one pod, over all its attempts.
@@ -37,7 +38,7 @@ impl Attempts {
 pub enum EvictionState {
     #[default]
     Unobstructed,
-    /// The API server has left an eviction unanswered for too long.
+    /// The API server has answered evictions only with errors, or not at all, for too long.
     Stalled,
     /// A budget, a webhook or RBAC has refused an eviction.
     Refused,
@@ -48,9 +49,20 @@ pub struct Requests {
     pub state: EvictionState,
     pub evict: Attempts,
     pub delete: Attempts,
+    /// When the API server last accepted a request.
+    pub accepted: Option<Moment>,
 }
 
 impl Requests {
+    /// Only a delete that follows a real refusal overrides anything.
+    pub fn delete_counts_as(&self) -> StoppedBy {
+        if self.state == EvictionState::Refused {
+            StoppedBy::Override
+        } else {
+            StoppedBy::Fallback
+        }
+    }
+
     pub fn is_obstructed(&self) -> bool {
         self.state != EvictionState::Unobstructed
     }

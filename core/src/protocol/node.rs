@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ack, DRAINING, Notice};
+use super::DRAINING;
+use super::notice::{Ack, Added, Notice};
 use crate::selector::Labels;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,6 +22,15 @@ pub struct Node {
     pub volumes_in_use: Vec<String>,
     pub notice: Stored<Notice>,
     pub ack: Stored<Ack>,
+    pub own_marks: OwnMarks,
+}
+
+/// The marks that the API server's `managedFields` attribute to lastcall alone. They say what to
+/// remove when there is no notice to say it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OwnMarks {
+    pub labels: Labels,
+    pub cordon: bool,
 }
 
 impl Node {
@@ -33,7 +43,40 @@ impl Node {
         self.taints.iter().any(|taint| taint.key == key)
     }
 
-    /// Only what says which state of which object this is.
+    /// The `NoSchedule` taint with the draining key, whoever added it.
+    pub(super) fn draining_taint(&self) -> Option<&Taint> {
+        self.taints.iter().find(|taint| taint.is_draining())
+    }
+
+    pub(super) fn other_taints(&self) -> Vec<Taint> {
+        let others = self.taints.iter().filter(|taint| !taint.is_draining());
+        others.cloned().collect()
+    }
+
+    /// What lastcall has added to this Node.
+    pub(super) fn added(&self) -> Added {
+        let mut labels = self.own_marks.labels.clone();
+        match &self.notice {
+            Stored::Valid(notice) => return notice.added.clone(),
+            // The draining label beside a notice is lastcall's, even if the notice is garbled.
+            Stored::Unreadable(_) => {
+                let label = self.labels.get(DRAINING).cloned();
+                labels.extend(label.map(|value| (DRAINING.into(), value)));
+            }
+            Stored::Absent => {}
+        }
+        labels.retain(|key, value| self.labels.get(key) == Some(value));
+        // The taints are one list with one manager, so lastcall's is known by its label's value.
+        let taint_value = self.draining_taint().map(|taint| &taint.value);
+        Added {
+            cordon: self.own_marks.cordon && self.unschedulable,
+            taint: taint_value.is_some() && taint_value == labels.get(DRAINING),
+            labels,
+            ..Added::default()
+        }
+    }
+
+    /// A copy with only what says which state of which object this is.
     pub fn version(&self) -> Self {
         Self {
             uid: self.uid.clone(),
@@ -59,7 +102,7 @@ pub enum Stored<T> {
     #[default]
     Absent,
     Valid(Box<T>),
-    /// With the reason.
+    /// The annotation cannot be parsed, for this reason.
     Unreadable(String),
 }
 
@@ -100,4 +143,10 @@ pub struct Taint {
     /// Taints are written as one list, so the other writers' fields must survive the round trip.
     #[serde(flatten)]
     pub rest: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Taint {
+    fn is_draining(&self) -> bool {
+        self.key == DRAINING && self.effect == "NoSchedule"
+    }
 }

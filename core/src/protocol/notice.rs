@@ -1,22 +1,22 @@
 //! The `lastcall/notice` and `lastcall/ack` annotations.
 
-use std::fmt;
-
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr};
 
-use super::Progress;
+use super::progress::{AckResult, Progress};
 use crate::selector::Labels;
 
 /// The longest annotation that is read. Nesting is limited to 128 levels by the JSON parser.
 const MAX_BYTES: usize = 128 * 1024;
 
+/// One drain, as it is stored on the Node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Notice {
     pub v: u32,
-    /// Random, one per drain.
+    /// A random id, which is new for each drain.
     pub id: String,
     pub source: Source,
     pub reason: Reason,
@@ -32,7 +32,8 @@ pub struct Notice {
     pub event_ids: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub boot_id: Option<String>,
-    /// Lets a restarted agent resume whatever the wall clock did. Valid only within `boot_id`.
+    /// These times let a restarted agent resume whatever the wall clock did. They hold only within
+    /// `boot_id`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub monotonic: Option<Monotonic>,
     #[serde(default)]
@@ -99,7 +100,8 @@ pub struct Added {
     pub tasks: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Source {
     Imds,
@@ -110,7 +112,7 @@ pub enum Source {
     Rehearsal,
     /// The controller, on a `PreemptScheduled` Event.
     NodeEvent,
-    /// Written by a later release.
+    /// A later release wrote a value that this one does not know.
     #[serde(other)]
     Unknown,
 }
@@ -121,19 +123,24 @@ impl Source {
     }
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Imds => "imds",
-            Self::Logind => "logind",
-            Self::Simulation => "simulation",
-            Self::Rehearsal => "rehearsal",
-            Self::NodeEvent => "node-event",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }
 
-/// Why the VM goes away. Also the value of the draining label.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::VariantArray)]
+/// Why the VM goes away. This is also the value of the draining label.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::VariantArray,
+    Display,
+    IntoStaticStr,
+)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
     SpotEviction,
@@ -142,12 +149,17 @@ pub enum Reason {
     Redeploy,
     Freeze,
     Shutdown,
-    /// Written by a later release.
+    /// A later release wrote a value that this one does not know.
     #[serde(other)]
     Unknown,
 }
 
 impl Reason {
+    /// A Freeze only pauses the VM, so its deadline kills nothing.
+    pub fn ends_the_vm(self) -> bool {
+        self != Self::Freeze
+    }
+
     /// The name by which users know the event: in flags, and in a command's `LASTCALL_EVENT_TYPE`.
     pub fn event_type(self) -> &'static str {
         match self {
@@ -168,18 +180,11 @@ impl Reason {
     }
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::SpotEviction => "spot-eviction",
-            Self::Terminate => "terminate",
-            Self::Reboot => "reboot",
-            Self::Redeploy => "redeploy",
-            Self::Freeze => "freeze",
-            Self::Shutdown => "shutdown",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }
 
+/// The controller's answer to the notice with this `id`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ack {
     pub id: String,
@@ -196,40 +201,11 @@ impl Ack {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum AckResult {
-    Down,
-    Skipped,
-    Failed,
-}
-
-impl AckResult {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Down => "down",
-            Self::Skipped => "skipped",
-            Self::Failed => "failed",
-        }
-    }
-}
-
-macro_rules! display_as_str {
-    ($($name:ty),*) => {$(
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(self.as_str())
-            }
-        }
-    )*};
-}
-display_as_str!(Source, Reason, AckResult);
-
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     if text.len() > MAX_BYTES {
         return Err(format!("it is longer than {} KiB", MAX_BYTES / 1024));
     }
-    // By way of a tree, since the parser does not count the levels of a field that it skips.
+    // The text goes through a tree, since the parser does not count the levels of a field that it skips.
     let parsed = serde_json::from_str(text).and_then(serde_json::from_value);
     parsed.map_err(|error| crate::text::clip(&error.to_string(), 200))
 }

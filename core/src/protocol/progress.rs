@@ -1,8 +1,7 @@
 //! The part of a notice that says how the drain is going, and how it went.
 
 use serde::{Deserialize, Serialize};
-
-use super::AckResult;
+use strum::{Display, IntoStaticStr};
 
 /// Times here are milliseconds from the start of the drain.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,7 +17,7 @@ pub struct Progress {
     /// When the agent saw the ack.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ack_ms: Option<u64>,
-    /// Absent until the drain is over.
+    /// The outcome is absent until the drain is over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -30,7 +29,8 @@ pub struct Progress {
     pub items: Vec<ItemRecord>,
     /// How many items were left out to keep the annotation small. Clean ones go first.
     pub omitted: usize,
-    /// UIDs of the workloads that ignore a cordon, such as DaemonSets, and have had their one stop.
+    /// The workloads whose pods came back, or would have, and that are not stopped again. Each is
+    /// given by its controller's UID, if it has one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stopped_once: Vec<String>,
 }
@@ -41,7 +41,7 @@ impl Progress {
 
     /// Drops the least telling items until the rest fit in an annotation.
     pub fn bounded(mut self) -> Self {
-        // Spares most drains the count below. JSON takes at most six bytes for one.
+        // This spares most drains the count below. JSON takes at most six bytes for each byte of text.
         let text =
             |i: &ItemRecord| i.name.len() + i.phase.len() + i.note.as_deref().map_or(0, str::len);
         if self.items.iter().map(|i| 200 + 6 * text(i)).sum::<usize>() <= Self::MAX_ITEM_BYTES {
@@ -62,7 +62,8 @@ impl Progress {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Clean,
@@ -74,11 +75,26 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Clean => "clean",
-            Self::Cancelled => "cancelled",
-            Self::Unclean => "unclean",
-        }
+        self.into()
+    }
+}
+
+/// What the controller did about the node's load balancers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum AckResult {
+    Down,
+    Skipped,
+    Failed,
+    /// A later release wrote a value that this one does not know.
+    #[serde(other)]
+    Unknown,
+}
+
+impl AckResult {
+    pub fn as_str(self) -> &'static str {
+        self.into()
     }
 }
 
@@ -88,20 +104,21 @@ impl Outcome {
 pub struct ItemRecord {
     #[serde(skip_serializing_if = "ItemKind::is_pod")]
     pub kind: ItemKind,
-    /// For a pod, `namespace/name`.
+    /// A pod's name is `namespace/name`.
     pub name: String,
     pub phase: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked_ms: Option<u64>,
-    /// In seconds.
+    /// The grace period that the item was given, in seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grace: Option<u64>,
-    /// Absent until a request to stop has been accepted.
+    /// This is absent until the item has begun to stop.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<StoppedBy>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_ms: Option<u64>,
-    /// Absent until it has been seen to end.
+    /// This is absent until the item has ended. A pod whose grace period had run out at the verdict is
+    /// `killed`, with no `ended_ms`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,
     /// The last refusal or error.
@@ -123,19 +140,37 @@ impl ItemRecord {
         };
         match self.by {
             Some(StoppedBy::Override) => format!("{ending}, budget overridden"),
+            Some(StoppedBy::Fallback) => format!("{ending}, deleted as its eviction failed"),
             Some(StoppedBy::Another) => format!("{ending}, stopped by another"),
             _ => ending.to_owned(),
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    IntoStaticStr,
+)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum ItemKind {
     #[default]
     Pod,
     Unit,
     Command,
+    /// A later release wrote a value that this one does not know.
+    #[serde(other)]
+    Unknown,
 }
 
 impl ItemKind {
@@ -144,51 +179,51 @@ impl ItemKind {
     }
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Pod => "pod",
-            Self::Unit => "unit",
-            Self::Command => "command",
-        }
+        self.into()
     }
 }
 
 /// What made an item stop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum StoppedBy {
     /// lastcall's eviction, stop job or command.
     Request,
     /// lastcall's delete, after evictions were refused.
     Override,
+    /// lastcall's delete, after evictions met only errors or silence. Nothing refused them.
+    Fallback,
     Another,
     #[serde(other)]
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+impl StoppedBy {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Ending {
-    /// Exit status 0, or ended by the SIGTERM itself.
+    /// The exit status was 0, or the SIGTERM itself ended the process.
     Clean,
-    /// Ended by itself, with an error.
+    /// The item ended with an error, and not for lack of time.
     Failed,
     Killed,
-    /// A unit that was not running, or, with a note, that could not be asked to stop.
+    /// The unit was not running. With a note, it could not be stopped.
     Idle,
-    /// Gone, with no exit status seen.
+    /// The item is gone, and no exit status was seen.
     #[serde(other)]
     Unknown,
 }
 
 impl Ending {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Clean => "clean",
-            Self::Failed => "failed",
-            Self::Killed => "killed",
-            Self::Idle => "idle",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }
 

@@ -3,16 +3,13 @@
 use std::time::Duration;
 
 use super::WarningChange;
-use super::set::WarningSet;
+use super::set::{FIRST_REPLY_WAIT, WarningSet};
 use super::tracked::{TrackedWarning, WarningState};
 use crate::protocol::{Notice, Reason, Source};
 use crate::time::{Moment, Now};
 
 /// A warning may have been cancelled while no agent ran. Its source gets this long to say so.
 const CONFIRMATION: Duration = Duration::from_secs(1);
-/// How long a silent cloud keeps the node marked after a new boot. A metadata service can take two
-/// minutes over its first reply.
-const SILENT_BOOT: Duration = Duration::from_secs(130);
 
 /// Adds the warnings of a real notice that an earlier agent wrote.
 pub fn recall(set: &mut WarningSet, now: Now, notice: &Notice, same_boot: bool) {
@@ -60,6 +57,11 @@ fn recall_events(set: &mut WarningSet, now: Now, notice: &Notice) {
                 None => *tracked = recalled.clone(),
             }
         }
+        // The drain has begun, so only a real postponement calls it off.
+        if tracked.state == WarningState::Waiting {
+            tracked.state = WarningState::Draining;
+            tracked.facts.since = now.mono;
+        }
         tracked.facts.event_id.get_or_insert_with(|| id.clone());
         let known = &mut tracked.facts.deadline;
         if known.wall == deadline.wall {
@@ -97,6 +99,6 @@ fn recall_earlier_boot(set: &mut WarningSet, now: Now, notice: &Notice) {
         });
         tracked.facts.event_id.get_or_insert_with(|| id.clone());
     }
-    set.awaiting_cloud_until = Some(now.mono + SILENT_BOOT);
+    set.awaiting_cloud_until = Some(now.mono + FIRST_REPLY_WAIT);
     set.changes.push(WarningChange::Rebooted(notice.reason));
 }

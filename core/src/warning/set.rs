@@ -1,6 +1,7 @@
 //! All the warnings that the agent knows of, and the evidence that they are over.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::deadline::CloudClock;
 use super::tracked::{TrackedWarning, WarningState};
@@ -8,6 +9,10 @@ use super::{ActiveWarning, Shutdown, Warning, WarningChange, Warnings};
 use crate::config::Settings;
 use crate::protocol::{Reason, Source};
 use crate::time::{Alarm, Moment, Now};
+
+/// How long a silent cloud keeps a node marked. A metadata service can take two minutes over its
+/// first reply.
+pub(super) const FIRST_REPLY_WAIT: Duration = Duration::from_secs(130);
 
 #[derive(Clone, Debug, Default)]
 pub struct WarningSet {
@@ -19,6 +24,8 @@ pub struct WarningSet {
     pub(super) heard_from_cloud: bool,
     /// After a new boot, a cloud that does not answer keeps the Node marked until this moment.
     pub(super) awaiting_cloud_until: Option<Moment>,
+    /// When the agent first needed to know whether all warnings are over.
+    first_asked: Option<Moment>,
     pub(super) changes: Vec<WarningChange>,
 }
 
@@ -129,11 +136,19 @@ impl WarningSet {
     pub fn are_over(&self, event_ids: &[String]) -> bool {
         let lasts = |id: &String| {
             let tracked = self.events.get(&id.to_ascii_lowercase());
-            tracked.is_some_and(|tracked| tracked.state != WarningState::Dismissed)
+            tracked.is_some_and(TrackedWarning::keeps_the_marks)
         };
         self.shutdown.is_none()
             && self.awaiting_cloud_until.is_none()
             && !event_ids.iter().any(lasts)
+    }
+
+    /// Whether nothing calls for marks that have no notice to say what they were for. The cloud must
+    /// have answered, or have had its time to.
+    pub fn are_all_over(&mut self, alarm: &mut Alarm) -> bool {
+        let since = *self.first_asked.get_or_insert(alarm.now());
+        let ids: Vec<_> = self.events.keys().cloned().collect();
+        self.are_over(&ids) && (self.heard_from_cloud || alarm.reached(since + FIRST_REPLY_WAIT))
     }
 
     /// Stops the present events from calling for a drain, since a person has restored the Node.

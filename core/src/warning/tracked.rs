@@ -8,6 +8,10 @@ use crate::config::{EventAction, Settings};
 use crate::protocol::{Reason, Source};
 use crate::time::{Alarm, Moment, Now};
 
+/// A drain is called off only if its start has moved at least this far into the future. A smaller
+/// move is not worth returning the node for, and may be no more than clock noise.
+const LEAST_POSTPONEMENT: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Debug)]
 pub struct TrackedWarning {
     pub facts: ActiveWarning,
@@ -30,7 +34,7 @@ pub enum WarningState {
     /// The event has already happened. It calls for no drain, but keeps the Node marked while the
     /// cloud lists it.
     Past,
-    /// A person restored the Node after the drain.
+    /// A person restored the Node after the drain. That holds until the event changes.
     Dismissed,
     /// The event has a type or status that this release does not know.
     Unknown,
@@ -71,6 +75,11 @@ impl TrackedWarning {
 
     /// Whether the warning calls for a drain now.
     pub fn poll(&mut self, alarm: &mut Alarm, settings: &Settings) -> bool {
+        let is_near = |start| start < alarm.now() + LEAST_POSTPONEMENT;
+        if self.state == WarningState::Draining && !self.drain_start(settings).is_some_and(is_near)
+        {
+            self.state = WarningState::Waiting;
+        }
         if self.state == WarningState::Waiting
             && let Some(start) = self.drain_start(settings)
             && alarm.reached(start)
@@ -90,6 +99,8 @@ impl TrackedWarning {
     pub fn observe(&mut self, warning: Warning, clock: CloudClock, first_reply: bool) {
         if warning.is_understood() {
             self.follow(&warning, clock, first_reply);
+        } else if has_unknown_type(&warning) {
+            self.state = WarningState::Unknown;
         }
         self.last_seen = Some(warning);
     }
@@ -102,7 +113,15 @@ impl TrackedWarning {
             self.facts.deadline = clock.first_deadline(warning.timing);
         }
         let young_boot = warning.lingers_for.is_some_and(|age| now < Moment(0) + age);
+        let before = self.last_seen.as_ref();
+        let has_changed =
+            before.is_some_and(|w| w.reason != warning.reason || w.timing != warning.timing);
         self.state = match self.state {
+            // A person's restore was about the event as it stood then.
+            WarningState::Dismissed if has_changed => WarningState::Waiting,
+            WarningState::Past if has_changed && warning.lingers_for.is_none() => {
+                WarningState::Waiting
+            }
             WarningState::Unknown if first_reply && young_boot => WarningState::Past,
             WarningState::Unknown => WarningState::Waiting,
             WarningState::Past if from_earlier_boot && warning.lingers_for.is_none() => {
@@ -119,6 +138,15 @@ impl TrackedWarning {
         }
     }
 
+    /// Whether the warning keeps a marked Node out of service.
+    pub fn keeps_the_marks(&self) -> bool {
+        match self.state {
+            WarningState::Draining | WarningState::Recalled { .. } | WarningState::Past => true,
+            WarningState::Waiting | WarningState::Dismissed => false,
+            WarningState::Unknown => !self.last_seen.as_ref().is_some_and(has_unknown_type),
+        }
+    }
+
     pub fn response(&self, now: Moment, settings: &Settings) -> Response {
         if !self.last_seen.as_ref().is_some_and(Warning::is_understood) {
             return Response::NotUnderstood;
@@ -129,4 +157,9 @@ impl TrackedWarning {
             (_, Some(start)) => Response::DrainsIn(start.since(now)),
         }
     }
+}
+
+/// A type that is named but unknown calls for no drain. A missing one is no news.
+fn has_unknown_type(warning: &Warning) -> bool {
+    warning.reason == Reason::Unknown && !warning.wording.kind.is_empty()
 }

@@ -70,7 +70,10 @@ impl Case {
             replaying: crate::seeds::replaying(),
         };
         for Workload { pod, .. } in bench.case.pods.clone() {
-            bench.node.volumes_in_use.extend(pod.claims);
+            bench
+                .node
+                .volumes_in_use
+                .extend(pod.claims.iter().map(|claim| format!("csi^{claim}")));
             if let PodState::Stopping(grace) = pod.state {
                 bench.terminate(&pod.uid, grace);
             }
@@ -183,6 +186,7 @@ impl Bench {
                 self.feed(Input::Pod(workload.pod.clone()));
                 self.pods.insert(workload.pod.uid.clone(), workload);
             }
+            Cue::ListPods => self.list_pods(),
             Cue::StaleList => self.feed(Input::NodeListed(Some(self.case.node.clone()))),
             Cue::Restart(delay) => {
                 self.start_agent();
@@ -213,6 +217,9 @@ impl Bench {
         let latency = self.case.latency;
         match action {
             Action::Write(edit) => self.after(latency, move |bench| {
+                if bench.case.read_only_node {
+                    return bench.feed(Input::Written(Err(WriteError::Refused("no".into()))));
+                }
                 if edit.resource_version != bench.node.resource_version {
                     bench.feed(Input::Node(bench.node.clone()));
                     return bench.feed(Input::Written(Err(WriteError::Conflict)));
@@ -229,6 +236,7 @@ impl Bench {
             Action::Evict(stop) => self.after(latency, move |bench| {
                 let answer = match bench.pods.get(&stop.uid) {
                     Some(w) if w.hangs => return,
+                    Some(Workload { lie: Some(lie), .. }) => lie.clone(),
                     Some(w) if bench.now < w.refused_until => Answer::Refused("a budget".into()),
                     _ => bench.stop(&stop),
                 };
@@ -246,13 +254,13 @@ impl Bench {
                     answer,
                 });
             }),
-            Action::ResolveClaim(claim) => self.answer(
-                latency,
-                Input::Claim {
-                    claim,
-                    handle: None,
-                },
-            ),
+            Action::ResolveClaim(claim) => {
+                let handle = self
+                    .case
+                    .readable_claims
+                    .then(|| claim.replace("shop/", ""));
+                self.answer(latency, Input::Claim { claim, handle });
+            }
             Action::Run { task, .. } => {
                 let ended = Input::TaskEnded {
                     name: task.name,
@@ -295,6 +303,13 @@ impl Bench {
             let pod = pod.clone();
             self.feed(Input::Pod(pod));
             self.terminate(&stop.uid, stop.grace);
+            let mut next = self.pods[&stop.uid].clone();
+            if next.comes_back {
+                next.pod.state = PodState::Running;
+                next.pod.name.push('+');
+                next.pod.uid.push('+');
+                self.after(50, |bench| bench.play(Cue::Schedule(next)));
+            }
         }
         Answer::Accepted
     }
@@ -316,7 +331,10 @@ impl Bench {
             bench.ended.insert(uid.clone(), bench.now);
             if !pod.claims.is_empty() {
                 bench.after(bench.case.unmount, move |bench| {
-                    bench.change_node(|node| node.volumes_in_use.retain(|name| *name != uid));
+                    bench.change_node(|node| {
+                        node.volumes_in_use
+                            .retain(|name| *name != format!("csi^{uid}"))
+                    });
                     bench.unmounted.insert(uid, bench.now);
                 });
             }
@@ -349,6 +367,14 @@ impl Bench {
             Action::Delete(stop) if stop.name == name => Some((*at, stop.grace.as_secs())),
             _ => None,
         })
+    }
+
+    pub fn evictions(&self) -> Vec<u64> {
+        self.times(|action| matches!(action, Action::Evict(_)))
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        self.report().1.notice.progress.clone().unwrap().problems
     }
 
     pub fn released(&self) -> Vec<u64> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use lastcall_core::agent::{Input, Mode};
 use lastcall_core::config::{Config, Settings};
-use lastcall_core::pod::Pod;
+use lastcall_core::pod::{Answer, Pod};
 use lastcall_core::protocol::{AckResult, Node, Reason};
 use lastcall_core::time::{Moment, Now};
 use lastcall_core::warning::{Shutdown, Timing, Warning, Warnings};
@@ -30,6 +30,10 @@ pub struct Workload {
     pub refused_until: u64,
     /// Its evictions get no answer.
     pub hangs: bool,
+    /// Its evictions get this answer, and have no effect.
+    pub lie: Option<Answer>,
+    /// Its eviction puts a new pod of the same owner on this node.
+    pub comes_back: bool,
 }
 
 pub fn pod(name: &str, priority: i32, grace_seconds: u64, needs: u64) -> Workload {
@@ -47,6 +51,8 @@ pub fn pod(name: &str, priority: i32, grace_seconds: u64, needs: u64) -> Workloa
         needs,
         refused_until: 0,
         hangs: false,
+        lie: None,
+        comes_back: false,
     }
 }
 
@@ -101,6 +107,7 @@ pub enum Cue {
     /// Another writer changes the Node.
     Edit(fn(&mut Node)),
     Schedule(Workload),
+    ListPods,
     /// A list that was read before anything happened arrives.
     StaleList,
     /// A new agent, which hears of the Node and the pods after this long.
@@ -120,6 +127,10 @@ pub struct Case {
     /// From a pod's end until its volume is no longer in use.
     pub unmount: u64,
     pub task_time: u64,
+    /// Every write to the Node is refused.
+    pub read_only_node: bool,
+    /// Claims can be looked up.
+    pub readable_claims: bool,
     /// A world slower than any real one, in which not even a kill ends a pod.
     pub immortal: bool,
     pub cues: Vec<(u64, Cue)>,
@@ -141,6 +152,8 @@ impl Case {
             latency: 0,
             unmount: 0,
             task_time: 1000,
+            read_only_node: false,
+            readable_claims: false,
             immortal: false,
             cues: Vec::new(),
         }

@@ -2,7 +2,10 @@
 
 mod bench;
 mod case;
+mod changed_events;
+mod faults;
 mod lock;
+mod loops;
 mod notices;
 mod properties;
 #[path = "../support/seeds.rs"]

@@ -41,6 +41,9 @@ fn any_workload(rng: &mut Rng, number: usize) -> Workload {
         6..9 => w = w.with_volume(),
         _ => {}
     }
+    if w.refused_until > 0 && rng.bool() {
+        w = w.with_volume();
+    }
     if rng.u8(..3) == 0 { w.serving() } else { w }
 }
 
@@ -128,7 +131,10 @@ fn phases_start_in_order_and_every_pod_is_asked_in_its_own() {
             let asked = run.asked(&pod.name);
             assert_eq!(asked.is_some(), phase.is_some(), "{pod:?}");
             if let (Some(phase), Some((asked, _))) = (phase, asked) {
-                let (_, began) = *phases.iter().find(|(index, _)| *index == phase).unwrap();
+                // A DaemonSet pod may have been moved to the phase of a pod with a volume.
+                let may_move = pod.role == Role::DaemonSet;
+                let is_its_own = |index| index == phase || (may_move && index > phase);
+                let (phase, began) = *phases.iter().find(|(index, _)| is_its_own(*index)).unwrap();
                 assert!(began >= ms(settings.phases[phase].after).min(last_call));
                 let latest = last_call + PACE * run.case.pods.len() as u64;
                 assert!((began..=latest).contains(&asked), "{pod:?} at {asked}");
@@ -145,10 +151,16 @@ fn grace_is_never_zero_nor_longer_than_the_pods_own_nor_cut_for_nothing() {
             if let Action::Evict(stop) | Action::Delete(stop) = action {
                 let workload = run.case.pods.iter().find(|w| w.pod.uid == stop.uid);
                 let pod = &workload.unwrap().pod;
-                let (own, left) = (pod.grace.as_secs().max(1), end.saturating_sub(*at) / 1000);
-                let unmount = 5 * u64::from(!pod.claims.is_empty() && left >= 15);
-                let expected = own.min((left - unmount).max(5));
-                assert_eq!(stop.grace, Duration::from_secs(expected), "{pod:?}");
+                let own = ms(pod.grace).max(1000);
+                let given = ms(stop.grace);
+                let left = end.saturating_sub(*at);
+                assert!((1000..=own).contains(&given), "{pod:?} got {given}");
+                // A grace period outlasts the window only as the 5 s that any pod gets.
+                assert!(given <= left || given <= 5000, "{pod:?} got {given}");
+                assert!(given >= own.min(5000), "{pod:?} got {given}");
+                // A cut one wastes under a second, apart from the 5 s for an unmount.
+                let spare = if pod.claims.is_empty() { 1000 } else { 6000 };
+                assert!(given == own || given + spare > left, "{pod:?} got {given}");
             }
         }
     });
@@ -164,14 +176,19 @@ fn a_budget_is_overridden_neither_early_nor_late_nor_against_the_settings() {
                 assert_eq!(run.deleted(&w.pod.name), None);
                 continue;
             };
-            let lead = ms(w.pod.grace).max(1000) + 3000;
-            let refused = asked + if w.hangs { 2000 } else { run.case.latency };
-            let due = end.saturating_sub(lead).max(end / 4).max(refused);
-            let blocked = w.hangs || w.refused_until > due + run.case.latency;
-            match run.deleted(&w.pod.name) {
-                Some((at, _)) => assert!(allowed && at == due && (blocked || w.refused_until > 0)),
-                None => assert!(!allowed || !blocked, "{w:?}"),
-            }
+            let own = ms(w.pod.grace).max(1000);
+            let Some((at, grace)) = run.deleted(&w.pod.name) else {
+                let never_relents = w.hangs || w.refused_until == NEVER;
+                assert!(!(allowed && never_relents), "{w:?} went down with the VM");
+                continue;
+            };
+            assert!(allowed && (w.hangs || w.refused_until > 0), "{w:?}");
+            // Not early: the budget had its quarter, and waiting much longer would cut the grace.
+            let slack = if w.pod.claims.is_empty() { 3000 } else { 8000 };
+            assert!(at >= end / 4 && at + own + slack >= end, "{w:?} at {at}");
+            // Not late: the pod keeps its whole grace, unless no earlier delete was allowed.
+            let was_first_chance = at <= (end / 4).max(asked + 2000);
+            assert!(grace * 1000 == own || was_first_chance, "{w:?} at {at}");
         }
     });
 }

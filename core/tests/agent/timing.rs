@@ -5,7 +5,7 @@ use std::time::Duration;
 use lastcall_core::action::Action;
 use lastcall_core::agent::Input;
 use lastcall_core::pod::{Answer, PodState, Role, Verb};
-use lastcall_core::protocol::Outcome;
+use lastcall_core::protocol::{Outcome, StoppedBy};
 
 use crate::case::{CRITICAL, Case, Cue, HIGH, NEVER, Workload, event, pod, started};
 
@@ -47,7 +47,17 @@ fn each_pod_that_is_left_alone_has_a_reason() {
     let run = Case::new("skip: {matchLabels: {keep: 'yes'}}", pods);
     let run = run.preempt(32_000).run();
     assert_eq!(run.times(|a| matches!(a, Action::Evict(_))), [0; 0]);
-    assert_eq!(run.report().1.left_alone.len(), 4);
+    let left_alone = run.report().1.left_alone.iter();
+    let reasons: Vec<_> = left_alone
+        .map(|pod| format!("{}: {}", pod.name, pod.reason))
+        .collect();
+    let expected = [
+        "shop/agent: lastcall's own agent",
+        "shop/daemon: a DaemonSet pod, and `daemonSets` is `keep`",
+        "shop/mirror: a mirror pod, which only the kubelet can stop",
+        "shop/skipped: matches `skip`",
+    ];
+    assert_eq!(reasons, expected);
 }
 
 #[test]
@@ -144,6 +154,7 @@ fn only_one_workloads_evictions_are_paced() {
         let run = case.with(|c| c.latency = latency).preempt(32_000).run();
         run.starts(["a", "b", "c", "d"])
     };
+    // Each of `web` waits for the last one's answer, or 20 ms. The other workload waits for nothing.
     assert_eq!([starts(100), starts(5)], [[0, 20, 40, 0], [0, 5, 10, 0]]);
 }
 
@@ -166,20 +177,20 @@ fn a_collided_eviction_is_waited_for_as_long_as_a_good_one_took() {
 }
 
 #[test]
-fn a_full_node_of_many_workloads_is_asked_before_the_first_answer() {
+fn a_full_node_is_evicted_as_fast_as_the_request_limit_allows() {
     let pod =
         |n: u32| pod(&format!("p{n}"), 0, 30, 1000).with(|w| w.pod.workload = (n % 50).to_string());
     let case = Case::new("", (0..250).map(pod)).with(|case| case.latency = 100);
-    let run = case.preempt(32_000).run();
-    let sent = run.times(|action| matches!(action, Action::Evict(_)));
-    assert_eq!((sent.len(), sent.last()), (250, Some(&80)));
+    let sent = case.preempt(32_000).run().evictions();
+    // 48 go in each round trip, so the sixth has the last.
+    assert_eq!((sent.len(), sent.last().map(|ms| ms / 100)), (250, Some(5)));
 }
 
 #[test]
 fn an_eviction_is_not_repeated_while_others_of_its_workload_get_through() {
-    let pods = [web("a", 5).with(|w| w.hangs = true), web("b", 5)];
+    let pods = [web("a", 30).with(|w| w.hangs = true), web("b", 30)];
     let case = Case::new("", pods).with(|case| case.latency = 2500);
-    let run = case.preempt(62_000).run();
+    let run = case.preempt(32_000).run();
     let sent = run.times(|action| matches!(action, Action::Evict(stop) if stop.name == "a"));
     assert_eq!(sent[..2], [0, 20 + 2500 + 3000]);
 }
@@ -191,7 +202,7 @@ fn a_pod_in_a_queue_that_moves_is_not_deleted_before_half_time() {
         let join = |case: Case, n| case.at(n * 1000, Cue::Schedule(web(&format!("b{n}"), 60)));
         (1..=others).fold(case, join).run().deleted("a").unwrap().0
     };
-    assert_eq!([0, 8, 20].map(deleted), [7500, 10_000, 15_000]);
+    assert_eq!([0, 8, 16].map(deleted), [7500, 10_000, 15_000]);
 }
 
 #[test]
@@ -203,11 +214,9 @@ fn a_late_refusal_is_not_blamed_for_the_delete_that_overtook_it() {
         answer: Answer::Refused("a budget".into()),
     };
     let run = case.preempt(32_000).input(7600, late).run();
-    let problems = run.report().1.notice.progress.clone().unwrap().problems;
-    assert!(
-        problems[0].ends_with("(its eviction got no answer)"),
-        "{problems:?}"
-    );
+    let record = &run.report().1.rows[0].record;
+    assert_eq!(record.by, Some(StoppedBy::Fallback));
+    assert_eq!(record.note.as_deref(), Some("its eviction got no answer"));
 }
 
 #[test]
@@ -240,7 +249,7 @@ fn a_refused_pod_is_asked_again_and_holds_up_the_next_phase_for_one_share() {
 }
 
 #[test]
-fn an_eviction_with_no_answer_counts_as_refused() {
+fn a_pod_whose_eviction_gets_no_answer_is_deleted_at_its_last_moment() {
     let pods = [pod("a", 0, 10, 0).with(|w| w.hangs = true)];
     let run = Case::new("", pods.clone()).preempt(32_000).run();
     assert_eq!(run.deleted("a"), Some((17_000, 10)));
@@ -250,10 +259,11 @@ fn an_eviction_with_no_answer_counts_as_refused() {
 
 #[test]
 fn an_unanswered_eviction_is_sent_again_less_and_less_often() {
-    let pods = [pod("a", 0, 5, 0).with(|w| w.hangs = true)];
-    let run = Case::new("", pods).preempt(62_000).run();
-    let sent = run.times(|action| matches!(action, Action::Evict(_)));
-    assert_eq!(sent, [0, 3000, 9000, 21_000, 45_000]);
+    let pods = [pod("a", 0, 600, 0).with(|w| w.hangs = true)];
+    let case = Case::new("events: {preempt: {disruptionBudgets: respect}}", pods);
+    // The first resend is 3 s before the end of the first quarter, and the waits then double.
+    let sent = case.preempt(62_000).run().evictions();
+    assert_eq!(sent[..4], [0, 12_000, 18_000, 30_000]);
 }
 
 #[test]
@@ -261,7 +271,7 @@ fn a_refusal_is_not_blamed_once_the_eviction_is_accepted() {
     let case = Case::new("", [pod("a", 0, 5, 0).refused_until(1000)]);
     let run = case.with(|c| c.immortal = true).preempt(32_000).run();
     let progress = run.report().1.notice.progress.clone().unwrap();
-    assert_eq!(progress.problems, ["still stopping at the end: shop/a"]);
+    assert_eq!(progress.problems, ["killed: shop/a"]);
 }
 
 #[test]

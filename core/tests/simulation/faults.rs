@@ -193,6 +193,7 @@ impl World {
         let careless = self.now < CALM;
         self.change_node(vm, |node| {
             node.unschedulable &= !(cordoned || careless);
+            node.own_marks.cordon &= node.unschedulable;
             node.labels.retain(|_, value| value != "theirs");
             node.taints.retain(|taint| taint.value != "theirs");
         });

@@ -205,7 +205,7 @@ impl World {
         self.count(match ack.result {
             AckResult::Down => "ack down",
             AckResult::Skipped => "ack skipped",
-            AckResult::Failed => "ack failed",
+            AckResult::Failed | AckResult::Unknown => "ack failed",
         });
         if ack.result == AckResult::Down {
             // Another writer may have undone it since the controller read it back.
@@ -299,7 +299,7 @@ impl World {
                 .is_some_and(|ack| match ack.result {
                     AckResult::Down => self.backends(0).all(|backend| backend.down),
                     AckResult::Skipped => mode == LoadBalancerMode::None || !self.can_be_spared(0),
-                    AckResult::Failed => false,
+                    AckResult::Failed | AckResult::Unknown => false,
                 });
             let mut pods = this.pods.values().filter(|w| w.pod.role == Role::Workload);
             if acked && node.unschedulable && pods.all(|w| w.pod.state != PodState::Running) {

@@ -148,7 +148,7 @@ async fn delete(kube: &Kube, path: &str) -> anyhow::Result<bool> {
     let reply = kube.send::<IgnoredAny>(Method::DELETE, path, "application/json", None);
     match reply.await {
         Ok(_) => Ok(true),
-        Err(error) if error.is(404) => Ok(false),
+        Err(error) if error.is_not_found() => Ok(false),
         Err(error) => Err(error).with_context(|| format!("cannot delete {path}")),
     }
 }
@@ -212,7 +212,7 @@ async fn running_on(kube: &Kube, namespace: &str, component: &str) -> anyhow::Re
         // The pod of a VM that has gone would be waited for in vain.
         match nodes::get(kube, &name).await {
             Ok(node) if !node.ready => {}
-            Err(error) if error.is(404) => {}
+            Err(error) if error.is_not_found() => {}
             _ => running.push(name),
         }
         if running.len() == NAMED {

@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 use super::rig::*;
 
 /// `guarded` cannot be evicted, has 10 s of grace and needs 1 s. On 30 s of notice the end is at
-/// 28 s, so it is deleted at 15 s, and nothing else waits for that.
-async fn is_overridden_in_time(rig: &Rig, why: &str) {
+/// 28 s, so it is deleted at 15 s, and nothing else waits for that. `why` is the refusal, if there
+/// is one. Without one, the delete overrides nothing.
+async fn is_overridden_in_time(rig: &Rig, why: Option<&str>) {
     let phases = "phases: [{name: a, minPriority: 0, time: 1s}, {name: b, minPriority: 1}]";
     let _agent = rig.agent(&format!("{NO_ACK}{phases}")).await;
     let event = rig.preempt(30);
@@ -28,8 +29,11 @@ async fn is_overridden_in_time(rig: &Rig, why: &str) {
     for other in ["/beside/eviction", "/later/eviction"] {
         assert!(rig.sent("POST", other)[0].at < delete.at);
     }
-    let progress = rig.ends_unclean(why).await;
-    assert_eq!(item(&progress, "guarded")["by"], "override");
+    let (progress, by) = match why {
+        Some(why) => (rig.ends_unclean(why).await, "override"),
+        None => (rig.ends_clean().await, "fallback"),
+    };
+    assert_eq!(item(&progress, "guarded")["by"], by);
 }
 
 async fn three_pods() -> Rig {
@@ -44,7 +48,7 @@ async fn three_pods() -> Rig {
 async fn a_pod_whose_budget_always_refuses_is_deleted_in_time_for_its_whole_grace() {
     let rig = three_pods().await;
     rig.node.budget("guarded", 1).await;
-    is_overridden_in_time(&rig, "disruption budget").await;
+    is_overridden_in_time(&rig, Some("disruption budget")).await;
     assert!(rig.sent("POST", "/guarded/eviction").len() > 1);
 }
 
@@ -56,21 +60,21 @@ async fn a_pod_under_two_budgets_is_treated_alike() {
     (rig.cluster
         .create(second.set(json!({"metadata": {"name": "second"}}))))
     .await;
-    is_overridden_in_time(&rig, "more than one PodDisruptionBudget").await;
+    is_overridden_in_time(&rig, Some("more than one PodDisruptionBudget")).await;
 }
 
 #[tokio::test]
 async fn a_pod_whose_eviction_a_webhook_denies_is_treated_alike() {
     let rig = three_pods().await;
     let _webhook = guard_by_webhook(&rig, false).await;
-    is_overridden_in_time(&rig, "not today").await;
+    is_overridden_in_time(&rig, Some("not today")).await;
 }
 
 #[tokio::test]
-async fn a_pod_whose_eviction_hangs_in_a_webhook_is_treated_alike() {
+async fn a_pod_whose_eviction_hangs_in_a_webhook_is_deleted_in_time_too() {
     let rig = three_pods().await;
     let _webhook = guard_by_webhook(&rig, true).await;
-    is_overridden_in_time(&rig, "eviction").await;
+    is_overridden_in_time(&rig, None).await;
 }
 
 /// A real admission webhook for evictions in the test's namespace.

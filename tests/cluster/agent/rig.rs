@@ -180,6 +180,13 @@ impl Rig {
             .await
     }
 
+    /// Runs `lastcall restore` as an administrator, and gives what it printed.
+    pub async fn restore_by_hand(&self) -> String {
+        let restore = Lastcall::new(BINARY, &["restore", &self.node.name]);
+        let restore = restore.kubeconfig(self.cluster.kubeconfig()).spawn();
+        restore.succeed(SOON).await
+    }
+
     pub async fn assert_untouched(&self) {
         let node = self.node.get().await;
         assert!(marks::is_unmarked(&node), "{node}");

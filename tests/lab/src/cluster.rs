@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
@@ -162,6 +163,11 @@ impl Cluster {
     /// Kills the API server. etcd keeps its data.
     pub fn stop_api_server(&self) {
         self.api_server.lock().unwrap().take();
+    }
+
+    /// Freezes etcd, or lets it run again. Meanwhile the API server accepts requests and answers none.
+    pub fn freeze_etcd(&self, frozen: bool) {
+        self.daemons[0].signal(if frozen { Signal::STOP } else { Signal::CONT });
     }
 
     /// Starts the API server on its old port, and waits until it is ready.

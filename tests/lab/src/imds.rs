@@ -199,6 +199,20 @@ impl Imds {
         Announced { id, at, deadline }
     }
 
+    /// Changes a listed event under the same id. A `notice` gives it a new `NotBefore`.
+    pub fn change(&self, id: &str, notice: Option<Duration>, fields: Value) {
+        let mut state = self.state();
+        let now = state.now();
+        let event = state.events.iter_mut().find(|e| e.json["EventId"] == id);
+        let event = event.expect("a listed event");
+        merge(&mut event.json, fields);
+        if let Some(notice) = notice {
+            event.json["NotBefore"] = http_date(now + notice).into();
+            event.deadline = Instant::now() + notice;
+        }
+        state.incarnation += 1;
+    }
+
     /// Takes an event off the list, which is how Azure shows both a cancellation and an end.
     pub fn remove(&self, id: &str) {
         let mut state = self.state();

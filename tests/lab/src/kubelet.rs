@@ -45,6 +45,7 @@ struct State {
     api: Api,
     node_path: String,
     stops: Mutex<Vec<Stop>>,
+    ignored: Mutex<Vec<String>>,
     volumes: tokio::sync::Mutex<Vec<String>>,
 }
 
@@ -54,6 +55,7 @@ impl Kubelet {
             api: api.clone(),
             node_path: format!("/api/v1/nodes/{node}"),
             stops: Mutex::default(),
+            ignored: Mutex::default(),
             volumes: tokio::sync::Mutex::default(),
         });
         let shared = Arc::clone(&state);
@@ -62,6 +64,14 @@ impl Kubelet {
             &format!("/api/v1/pods?fieldSelector=spec.nodeName={node}"),
             move |event, pod| {
                 let state = Arc::clone(&shared);
+                if state
+                    .ignored
+                    .lock()
+                    .unwrap()
+                    .contains(&text(&pod["metadata"]["name"]))
+                {
+                    return;
+                }
                 let stopping =
                     event == "DELETED" || pod["metadata"]["deletionTimestamp"].is_string();
                 if !stopping && pod["status"]["phase"] != "Pending" {
@@ -83,6 +93,11 @@ impl Kubelet {
             state,
             _watch: watch,
         }
+    }
+
+    /// Neither starts nor stops a pod of this name, as if its sandbox were stuck.
+    pub fn ignore(&self, pod: &str) {
+        self.state.ignored.lock().unwrap().push(pod.into());
     }
 
     /// Every stop so far, in the order asked.

@@ -1,0 +1,110 @@
+//! Pods that come back to the node, and pods that were in trouble before the notice.
+
+use std::time::Duration;
+
+use lastcall_core::agent::Input;
+use lastcall_core::pod::{PodState, Role};
+use lastcall_core::protocol::{Ending, Outcome};
+
+use crate::case::{Case, Cue, HIGH, NEVER, Workload, clock, event, pod};
+
+fn returning() -> Workload {
+    pod("a", 0, 30, 1000).with(|w| {
+        w.comes_back = true;
+        w.pod.owner = Some("replica-set".into());
+    })
+}
+
+fn terminate(case: Case) -> Case {
+    case.imds(0, [event("Terminate", 302_000)])
+}
+
+#[test]
+fn a_pinned_workload_is_stopped_once_and_any_other_twice() {
+    for (pinned, owned, evictions) in [(true, true, 1), (false, true, 2), (false, false, 2)] {
+        let a = returning().label("app").with(|w| {
+            w.pod.ignores_cordon = pinned;
+            w.pod.owner.take_if(|_| !owned);
+        });
+        let run = terminate(Case::new("", [a, pod("b", HIGH, 30, 0)])).run();
+        assert_eq!(run.evictions().len(), evictions + 1);
+        assert!(run.ended.contains_key("b"));
+        assert_eq!(run.approved().len(), 1);
+    }
+}
+
+#[test]
+fn without_a_cordon_a_replacement_is_left_running_and_reported() {
+    let case = Case::new("ack: {required: false}", [returning()]);
+    let run = terminate(case.with(|case| case.read_only_node = true)).run();
+    assert_eq!((run.evictions(), run.approved()), (vec![0], vec![]));
+    let problem = "left running: shop/a+ (came back, since the Node is not cordoned)";
+    assert_eq!(run.problems(), [problem]);
+}
+
+#[test]
+fn a_loop_in_which_no_pod_resembles_the_last_still_ends() {
+    let stranger = returning().with(|w| w.pod.owner = None);
+    let run = terminate(Case::new("", [stranger])).run();
+    assert_eq!(run.evictions().len(), 17, "the first pod, and 16 waves");
+    assert_eq!(run.finished().1, Outcome::Unclean);
+}
+
+/// A pod that was deleted `ago` ms before the notice, with 30 s of grace, and never goes.
+fn deleted_before(ago: u64) -> Case {
+    let stuck = pod("a", 0, 30, NEVER).with_volume().with(|w| {
+        w.pod.state = PodState::Stopping(Duration::from_secs(30));
+        w.pod.deletion_deadline = Some(clock(30_000).wall - Duration::from_millis(ago));
+    });
+    let case = Case::new("", [stuck, pod("b", HIGH, 30, 0)]);
+    terminate(case.with(|case| case.immortal = true))
+}
+
+#[test]
+fn a_pod_that_was_deleted_before_the_notice_is_waited_for_only_within_its_own_grace() {
+    assert_eq!(deleted_before(600_000).run().starts(["b"]), [0]);
+    assert_eq!(deleted_before(20_000).run().starts(["b"]), [15_000]);
+    let alone = deleted_before(600_000)
+        .with(|case| case.pods.truncate(1))
+        .run();
+    assert_eq!(alone.finished(), (0, Outcome::Clean));
+    assert!(alone.report().1.left_alone[0].reason.starts_with("stuck"));
+}
+
+#[test]
+fn only_a_kill_during_the_drain_spoils_it() {
+    let outcome = |kills: &[&str]| {
+        let a = pod("a", 0, 30, NEVER).with(|w| w.pod.kills = vec!["before".into()]);
+        let mut last = a.pod.clone();
+        last.kills = kills.iter().map(|kill| kill.to_string()).collect();
+        last.state = PodState::Ended {
+            ending: Ending::Killed,
+            terminated: true,
+        };
+        let case = terminate(Case::new("", [a]));
+        case.input(1000, Input::PodDeleted(last)).run().finished().1
+    };
+    assert_eq!(outcome(&["before"]), Outcome::Clean);
+    assert_eq!(outcome(&["before", "now"]), Outcome::Unclean);
+}
+
+#[test]
+fn a_volume_that_was_stuck_before_the_notice_is_not_waited_for() {
+    let case = Case::new("", [pod("a", 0, 5, 1000).with_volume()]).with(|case| {
+        case.node.volumes_in_use.push("csi^stale".into());
+        case.readable_claims = true;
+        case.unmount = 5000;
+    });
+    assert_eq!(terminate(case).run().finished(), (6000, Outcome::Clean));
+}
+
+#[test]
+fn a_storage_plugin_is_stopped_after_the_unmount_whatever_its_priority() {
+    for priority in [0, HIGH, 2_000_000_000] {
+        let plugin = pod("plugin", priority, 30, 0).with(|w| w.pod.role = Role::DaemonSet);
+        let pods = [plugin, pod("db", HIGH, 30, 1000).with_volume()];
+        let case = Case::new("daemonSets: stop", pods).with(|case| case.unmount = 5000);
+        let run = terminate(case).at(3000, Cue::ListPods).run();
+        assert_eq!(run.starts(["db", "plugin"]), [0, 6000]);
+    }
+}
