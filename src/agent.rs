@@ -5,6 +5,8 @@ mod balancer;
 mod executor;
 mod host_id_label;
 mod inbox;
+mod instance_lock;
+mod journal_file;
 mod metrics;
 mod poller;
 mod reload;
@@ -132,6 +134,7 @@ pub struct Starting {
     logind: Logind,
     inbox: Inbox,
     messages: mpsc::UnboundedReceiver<Message>,
+    _instance_lock: Option<std::fs::File>,
 }
 
 struct Agent {
@@ -143,6 +146,7 @@ struct Agent {
     host: host_id_label::Tracker,
     exits: cgroups::Exits,
     tasks: tasks::Runner,
+    journal: journal_file::JournalFile,
     instance: poller::InstanceFeed,
     settings: watch::Sender<Arc<Settings>>,
     health: watch::Sender<Health>,
@@ -154,6 +158,11 @@ struct Agent {
 impl Starting {
     pub async fn new(options: Options, standalone: bool) -> anyhow::Result<Self> {
         let signals = signals::Listener::new()?;
+        let instance_lock = if standalone && options.mode() == Mode::Live {
+            instance_lock::acquire(&options.state_directory).await?
+        } else {
+            None
+        };
         let (inbox, messages) = Inbox::new();
         let (clock, logind) = (Clock::start(), Logind::default());
         // A simulation against a cluster may be on a laptop, whose bus is none of its business.
@@ -178,6 +187,7 @@ impl Starting {
             logind,
             inbox,
             messages,
+            _instance_lock: instance_lock,
         })
     }
 
@@ -189,6 +199,7 @@ impl Starting {
         show: fn(&Report, bool),
     ) -> anyhow::Result<Exit> {
         let mut agent = Agent::start(self.options, kube, self.clock, self.logind, &self.inbox)?;
+        agent.journal.wait_until_read().await;
         let started = Instant::now();
         let mut simulation = agent.options.simulate;
         let (mut wake, mut interrupted, mut reported) = (started, false, false);
@@ -235,6 +246,7 @@ impl Starting {
                 if agent.options.dry_run && !reported {
                     agent.what_if().inspect(|report| show(report, true));
                 }
+                agent.journal.flush().await;
                 agent.telemetry.finish(LAST_WORDS).await;
                 return Ok(exit);
             }
@@ -328,6 +340,7 @@ impl Agent {
         let mut state = self.state.lock();
         let state = &mut *state;
         let step = state.machine.poll(state.clock.now());
+        self.journal.follow(&state.machine);
         state.turned = Instant::now();
         let alarm = step.wake.map(|at| state.clock.instant(at));
         let mut turn = Turn {
@@ -364,6 +377,13 @@ impl Agent {
 
         state.health.vm_name = state.vm_name();
         let (machine, health) = (&state.machine, &mut state.health);
+        match self.telemetry.undo_error(machine) {
+            Some(error) => health.undo = Some(Err(error)),
+            None if health.undo.is_some() || !machine.journal().runs().is_empty() => {
+                health.undo = Some(Ok(()));
+            }
+            None => {}
+        }
         let good = |part: &Option<Result<(), String>>| matches!(part, Some(Ok(())));
         health.ready |= match self.standalone {
             true => health.node.is_some(),

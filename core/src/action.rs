@@ -91,6 +91,13 @@ pub enum Observation {
     GaveWay(Box<Notice>),
     /// Nothing says how to undo the task with this name.
     CannotUndo(String),
+    /// An undo has failed for the first time, or with another error. It will be tried again.
+    UndoFailed {
+        name: String,
+        error: String,
+    },
+    /// A person has given up the failed undo of the task with this name.
+    UndoGivenUp(String),
     Restored,
 }
 

@@ -21,6 +21,7 @@ mod resume;
 mod status;
 mod synthetic;
 mod undo;
+mod undoing;
 
 use std::sync::Arc;
 
@@ -165,7 +166,11 @@ impl AgentState {
                     self.tell_drain(|drain| drain.on_task_ended(now.mono, &name, ending, note));
                 }
             }
-            Input::UndoEnded { name, result } => self.on_undo_ended(&name, result),
+            Input::DependentsFound { unit, dependents } => {
+                self.undo.on_dependents_found(&unit, dependents);
+            }
+            Input::JournalRead { journal, is_own } => self.undo.on_journal_read(journal, is_own),
+            Input::UndoEnded { result, .. } => self.on_undo_ended(now.mono, result),
             Input::ApprovalEnded { id, accepted } => {
                 self.approvals.on_answer(now.mono, &id, accepted);
             }
@@ -207,9 +212,10 @@ impl AgentState {
     }
 
     fn apply_settings(&mut self) {
-        let is_idle = self.drain.is_none() && self.undo.is_empty();
+        let is_idle = self.drain.is_none() && !self.undo.has_untried();
         if let Some(settings) = self.next_settings.take_if(|_| is_idle) {
             self.settings = settings;
+            self.undo.retry_now();
         }
     }
 
@@ -254,22 +260,10 @@ impl AgentState {
         }
     }
 
-    fn on_undo_ended(&mut self, name: &str, result: UndoResult) {
-        if result == UndoResult::Failed && self.exit.is_requested() {
-            self.exit.request(Exit::Unclean);
-        }
-        // A drain that began meanwhile may have run the task again.
-        let ran_again = self
-            .drain
-            .as_ref()
-            .is_some_and(|d| d.has_started_task(name));
-        let is_still_needed = ran_again || result == UndoResult::Interrupted;
-        self.undo.on_undo_ended(name, is_still_needed);
-    }
-
     fn unfinished(&self) -> Unfinished {
         let write = if self.options.mode == Mode::Simulation {
-            self.marks.is_busy() || self.seen.notice().is_some_and(|n| self.is_last_drain(n))
+            let is_marked = self.seen.notice().is_some_and(|n| self.is_last_drain(n));
+            self.marks.is_busy() || (is_marked && !self.undo.only_failures_remain())
         } else {
             self.drain.is_some() && self.marks.is_behind()
         };

@@ -374,11 +374,6 @@ impl Drain {
         self.items.all_ended()
     }
 
-    pub fn has_started_task(&self, name: &str) -> bool {
-        let item = self.items.get(&ItemKey::Task(name.into()));
-        item.is_some_and(|item| item.first_request().is_some())
-    }
-
     /// The UIDs of the pods that are stopping and still have processes.
     pub fn stopping_pods(&self) -> impl Iterator<Item = &String> {
         self.items

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::api_requests::ApiRequests;
 use super::executor::{Backend, Executor};
 use super::inbox::{Inbox, Message};
+use super::journal_file::JournalFile;
 use super::metrics::Metrics;
 use super::reload::Layers;
 use super::telemetry::Telemetry;
@@ -78,7 +79,8 @@ impl Agent {
             }
             None => Backend::File(state_file::start(&options, &instance, &settings, inbox)),
         };
-        let tasks = tasks::Runner::new(logind.bus(), inbox.clone());
+        let journal = JournalFile::start(&options, standalone, inbox);
+        let tasks = tasks::Runner::new(logind.bus(), journal.saves(), inbox.clone());
         if mode != Mode::Simulation || standalone {
             tokio::spawn(tasks.clone().read_timeouts(settings.subscribe()));
         }
@@ -110,6 +112,7 @@ impl Agent {
             instance,
             executor: Executor::new(backend, imds, logind, tasks.clone(), inbox.clone()),
             tasks,
+            journal,
             options,
             state,
             layers,

@@ -33,6 +33,8 @@ pub struct Telemetry {
     /// A drain that is reopened finishes again, but is counted and announced once.
     finished: Option<String>,
     systemd: Option<Notifier>,
+    /// What a person can do about an undo that keeps failing.
+    undo_advice: String,
 }
 
 impl Telemetry {
@@ -60,6 +62,7 @@ impl Telemetry {
             webhook_list: Vec::new(),
             listed: BTreeMap::new(),
             finished: None,
+            undo_advice: undo_advice(options, kube.is_none()),
             systemd: (options.mode() != Mode::Simulation)
                 .then(Notifier::start)
                 .flatten(),
@@ -131,7 +134,14 @@ impl Telemetry {
                 "the node has a notice from {} ({}), so the simulation leaves it alone",
                 other.source, other.reason
             ),
-            Observation::CannotUndo(task) => warn!(task, "not undone: the config no longer has it"),
+            Observation::CannotUndo(task) => error!(
+                task,
+                "not undone: the config no longer has it in that place, and the state directory has no record of it; undo it by hand"
+            ),
+            Observation::UndoFailed { name, error } => {
+                error!(task = name, "cannot undo: {error}; {}", self.undo_advice);
+            }
+            Observation::UndoGivenUp(task) => warn!(task, "gave up the undo that had failed"),
             Observation::Restored => {
                 info!("restored the node");
                 self.node_event(
@@ -313,6 +323,13 @@ impl Telemetry {
         }
     }
 
+    /// Describes the undos that are failing, if there are any.
+    pub fn undo_error(&self, machine: &AgentState) -> Option<String> {
+        let describe = |(name, error)| format!("cannot undo {name}: {error}; ");
+        let errors: String = machine.failed_undos().map(describe).collect();
+        (!errors.is_empty()).then(|| errors + &self.undo_advice)
+    }
+
     pub fn stopping(&self, after_the_drain: bool) {
         match after_the_drain {
             true => info!("asked to stop; the drain is seen to first"),
@@ -328,6 +345,9 @@ impl Telemetry {
         let line = match (machine.reason(), &health.imds) {
             (Some(reason), _) if machine.is_draining() => format!("Draining: {reason}"),
             (Some(reason), _) => format!("Drained: {reason}"),
+            _ if let Some((name, error)) = machine.failed_undos().next() => {
+                printable(&format!("Degraded: cannot undo {name}: {error}")).into_owned()
+            }
             _ if machine.is_out_of_service() => "Marked, and not draining".into(),
             (_, Some(Err(why))) => format!("Degraded: {}", printable(why)),
             _ => "Watching for notices".into(),
@@ -348,4 +368,18 @@ impl Telemetry {
             webhooks.flush(limit).await;
         }
     }
+}
+
+fn undo_advice(options: &Options, standalone: bool) -> String {
+    let remove_notice = if standalone {
+        let path = options.state_directory.join("state.json");
+        format!("delete {}", path.display())
+    } else {
+        format!("run `lastcall restore {}`", options.node)
+    };
+    format!(
+        "the service retries it, and the node stays out of service until it works. Mend the cause, \
+         or correct the `undo` in the config. To give it up, {remove_notice}, or restart the agent \
+         if you already have"
+    )
 }

@@ -10,6 +10,7 @@ pub mod journal;
 pub mod logind;
 pub mod manager;
 pub mod notify;
+pub mod private_file;
 pub mod process;
 pub mod signals;
 pub mod units;

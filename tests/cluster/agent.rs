@@ -27,3 +27,4 @@ mod soak;
 mod standalone;
 mod state_file;
 mod verdict;
+mod undo;

@@ -5,6 +5,7 @@ use lastcall::agent::parse_state;
 use lastcall_core::action::Action;
 use lastcall_core::agent::{AgentState, Input, UndoResult};
 use lastcall_core::config::{Config, Settings};
+use lastcall_core::journal::Journal;
 use lastcall_core::pod::Pod;
 use lastcall_core::protocol::{Ack, DRAINING, Node, Notice, Source, Taint};
 use lastcall_core::time::Moment;
@@ -48,18 +49,18 @@ fn marked_with(notice: Notice) -> Node {
 }
 
 /// Lets `seconds` pass, and gives the actions other than writes.
-fn run(machine: &mut AgentState, node: &mut Node, seconds: u64) -> Vec<Action> {
+fn run(state: &mut AgentState, node: &mut Node, seconds: u64) -> Vec<Action> {
     let mut actions = Vec::new();
-    machine.handle(NOW, Input::NodeListed(Some(node.clone())));
+    state.handle(NOW, Input::NodeListed(Some(node.clone())));
     for second in 0..=seconds {
         let now = NOW.at(Moment(NOW.mono.0 + second * 1000));
-        for action in machine.poll(now).actions {
+        for action in state.poll(now).actions {
             match &action {
                 Action::Write(edit) => {
                     edit.apply(node);
-                    machine.handle(now, Input::Written(Ok(node.clone())));
+                    state.handle(now, Input::Written(Ok(node.clone())));
                 }
-                Action::Undo(task) => machine.handle(
+                Action::Undo(task) => state.handle(
                     now,
                     Input::UndoEnded {
                         name: task.name.clone(),
@@ -76,12 +77,13 @@ fn run(machine: &mut AgentState, node: &mut Node, seconds: u64) -> Vec<Action> {
 
 #[test]
 fn every_saved_field_is_read() {
-    for kind in ["notice", "ack", "state"] {
+    for kind in ["notice", "ack", "state", "journal"] {
         for (path, bytes) in fixtures(kind) {
             let text = std::str::from_utf8(&bytes).unwrap();
             let written = match kind {
                 "notice" => json!(Notice::parse(text).unwrap()),
                 "ack" => json!(Ack::parse(text).unwrap()),
+                "journal" => json!(Journal::parse(&bytes).unwrap()),
                 _ => json!(parse_state(&bytes).unwrap()),
             };
             let saved = serde_json::from_str(text).unwrap();
@@ -96,9 +98,9 @@ fn a_saved_drain_is_resumed_with_its_id_and_deadline() {
         |n: &Notice| matches!(n.source, Source::Imds | Source::Logind | Source::Rehearsal);
     for saved in notices().filter(resumable) {
         let mut node = marked_with(saved.clone());
-        let mut machine = agent("boot-1", false, Settings::default());
-        machine.handle(NOW, Input::PodsListed(vec![Pod::default()]));
-        let actions = run(&mut machine, &mut node, 15);
+        let mut state = agent("boot-1", false, Settings::default());
+        state.handle(NOW, Input::PodsListed(vec![Pod::default()]));
+        let actions = run(&mut state, &mut node, 15);
         assert!(actions.iter().any(|a| matches!(a, Action::Evict(_))));
         let resumed = node.notice.get().unwrap();
         assert_eq!((&resumed.id, resumed.deadline), (&saved.id, saved.deadline));
@@ -109,9 +111,9 @@ fn a_saved_drain_is_resumed_with_its_id_and_deadline() {
 fn every_saved_mark_is_removed_after_a_reboot() {
     for saved in notices() {
         let mut node = marked_with(saved);
-        let mut machine = agent("boot-2", false, Settings::default());
-        machine.handle(NOW, Input::Shutdown(Shutdown::NotPending));
-        run(&mut machine, &mut node, 200);
+        let mut state = agent("boot-2", false, Settings::default());
+        state.handle(NOW, Input::Shutdown(Shutdown::NotPending));
+        run(&mut state, &mut node, 200);
         assert_eq!(node, Node::default());
     }
 }
@@ -124,32 +126,53 @@ fn a_saved_ack_ends_the_wait() {
         notice.id = ack.id.clone();
         let mut node = marked_with(notice);
         node.ack = Some(ack).into();
-        let mut machine = agent("boot-1", false, Settings::default());
-        machine.handle(NOW, Input::PodsListed(Vec::new()));
-        machine.handle(NOW, Input::Shutdown(Shutdown::Pending(Moment(u64::MAX))));
-        let actions = run(&mut machine, &mut node, 0);
+        let mut state = agent("boot-1", false, Settings::default());
+        state.handle(NOW, Input::PodsListed(Vec::new()));
+        state.handle(NOW, Input::Shutdown(Shutdown::Pending(Moment(u64::MAX))));
+        let actions = run(&mut state, &mut node, 0);
         assert!(actions.contains(&Action::ReleaseLock), "{}", path.display());
     }
 }
 
 #[test]
-fn what_a_saved_state_file_owes_is_undone_last_first() {
+fn what_a_saved_state_file_lists_is_undone_last_first() {
     let config = "phases: [{name: web, time: 5s, units: [nginx.service], \
                   commands: [{run: [/bin/leave, now], undo: [/bin/join]}]}]";
     let settings = Config::parse(config.as_bytes(), "config").unwrap().base();
     for (_, bytes) in fixtures("state") {
         let notice = parse_state(&bytes).unwrap().notice;
-        let owed = notice.iter().flat_map(|n| n.added.tasks.iter().rev());
+        let listed = notice.iter().flat_map(|n| n.added.tasks.iter().rev());
         let mut node = notice.clone().map(marked_with).unwrap_or_default();
-        let mut machine = agent("boot-2", true, settings.clone());
-        machine.handle(NOW, Input::NodeListed(Some(node.clone())));
-        machine.handle(NOW, Input::Warnings(Warnings::default()));
-        let actions = run(&mut machine, &mut node, 10);
+        let mut state = agent("boot-2", true, settings.clone());
+        state.handle(NOW, Input::NodeListed(Some(node.clone())));
+        state.handle(NOW, Input::Warnings(Warnings::default()));
+        let actions = run(&mut state, &mut node, 10);
         let undone = actions.iter().filter_map(|action| match action {
             Action::Undo(task) => Some(&task.name),
             _ => None,
         });
-        assert!(undone.eq(owed) && node == Node::default());
+        assert!(undone.eq(listed) && node == Node::default());
+    }
+}
+
+#[test]
+fn what_a_saved_journal_holds_is_undone_with_no_config() {
+    for (_, bytes) in fixtures("journal") {
+        let journal = Journal::parse(&bytes).unwrap();
+        let unsettled = journal.runs().iter().filter(|run| !run.settled);
+        let expected: Vec<_> = unsettled
+            .rev()
+            .map(|run| Action::Undo(run.task()))
+            .collect();
+        let mut notice = notices().find(|n| n.source == Source::Imds).unwrap();
+        notice.id = "drain-1".into();
+        notice.added.tasks = journal.runs().iter().map(|run| run.name.clone()).collect();
+        let mut state = agent("boot-2", true, Settings::default());
+        let is_own = true;
+        state.handle(NOW, Input::JournalRead { journal, is_own });
+        let mut actions = run(&mut state, &mut marked_with(notice), 200);
+        actions.retain(|action| matches!(action, Action::Undo(_)));
+        assert_eq!((actions.len(), actions), (2, expected));
     }
 }
 

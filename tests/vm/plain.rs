@@ -21,6 +21,13 @@ phases:
 ";
 const WORKER: &str = "[Service]\nExecStart=/bin/bash /usr/local/bin/worker\nKillMode=mixed\n\
     [Install]\nWantedBy=multi-user.target\n";
+/// Units that the config does not list, and how each depends on the worker. All but `idle` run.
+const DEPENDENTS: [(&str, &str); 4] = [
+    ("needs", "Requires=worker.service"),
+    ("bound", "BindsTo=needs.service"),
+    ("idle", "Requires=worker.service"),
+    ("part", "PartOf=idle.service"),
+];
 const OPTIONS: &str = "--standalone --config /etc/lastcall/config.yaml";
 
 #[tokio::test]
@@ -43,6 +50,7 @@ async fn nginx_loses_no_request_and_a_worker_no_work() {
     assert!(saved < event.deadline);
     vm.exec("dpkg -i /tmp/lastcall.deb").await;
     assert_eq!(states(&vm).await, "inactive inactive");
+    assert_eq!(dependents(&vm).await, "inactive inactive inactive inactive");
     assert_eq!(vm.exec("cat /etc/lastcall/config.yaml").await, CONFIG);
 
     imds.remove(&event.id);
@@ -127,7 +135,16 @@ async fn configure(vm: &Vm, imds: &Imds) {
     vm.write("/usr/local/bin/worker", include_str!("worker"))
         .await;
     vm.write("/etc/systemd/system/worker.service", WORKER).await;
-    vm.exec("systemctl enable --now nginx worker").await;
+    for (name, dependency) in DEPENDENTS {
+        let unit = format!(
+            "[Unit]\n{dependency}\n[Service]\nExecStart=/bin/sleep infinity\n\
+             [Install]\nWantedBy=multi-user.target\n"
+        );
+        vm.write(&format!("/etc/systemd/system/{name}.service"), unit)
+            .await;
+    }
+    vm.exec("systemctl enable --now nginx worker needs bound part")
+        .await;
     println!("{}", vm.exec(&doctor).await);
 }
 
@@ -156,6 +173,7 @@ async fn purge(vm: &Vm) {
 async fn is_back(vm: &Vm, front: &Front) {
     front.wait_until_the_vm_serves().await;
     assert_eq!(states(vm).await, "active active");
+    assert_eq!(dependents(vm).await, "active active inactive active");
     vm.exec("test ! -e /run/draining").await;
     front.assert_nothing_lost();
 }
@@ -163,6 +181,12 @@ async fn is_back(vm: &Vm, front: &Front) {
 async fn states(vm: &Vm) -> String {
     let states = vm.exec("echo -n $(systemctl is-active nginx worker)");
     states.await
+}
+
+async fn dependents(vm: &Vm) -> String {
+    let names = DEPENDENTS.map(|(name, _)| name).join(" ");
+    vm.exec(&format!("echo -n $(systemctl is-active {names})"))
+        .await
 }
 
 /// How many jobs the worker began, and how many it saved.

@@ -11,13 +11,17 @@ impl AgentState {
     /// Undoes the tasks and then removes the marks, once no warning calls for a drain.
     pub(super) fn restore(&mut self, step: &mut Step) {
         self.remove_leftover_marks(step);
+        if let Some(node) = &self.seen.node {
+            self.undo.on_node(step, node);
+        }
         let on_node = self.seen.notice().cloned();
         let is_replaced = on_node.as_ref().is_some_and(|n| !self.is_last_drain(n));
         let own = self.last_drain.clone().filter(|_| !is_replaced);
         let is_over = match (&own, &on_node) {
             (Some(own), _) => self.warnings.are_over(&own.event_ids),
             (None, Some(notice)) => self.foreign_notice_is_over(step, notice),
-            (None, None) => false,
+            // A person has removed the notice whose tasks this agent had begun to undo.
+            (None, None) => !self.undo.is_empty(),
         };
         // An agent that is told to stop changes nothing more, but a simulation cleans up first.
         let is_leaving = self.exit.is_requested() && self.options.mode == Mode::Live;
@@ -25,10 +29,10 @@ impl AgentState {
             return;
         }
         if let Some(notice) = on_node.as_ref().filter(|_| is_replaced) {
-            self.undo.inherit(&notice.id, &notice.added.tasks);
+            self.inherit_tasks(step, notice);
         }
-        let known = self.tasks();
-        self.undo.poll(step, &known);
+        let config = self.tasks();
+        self.undo.poll(step, &config, !self.exit.is_requested());
 
         let (Some(node), Some(found)) = (&self.seen.node, on_node) else {
             return;
@@ -38,6 +42,7 @@ impl AgentState {
         let mut final_notice = own.unwrap_or_else(|| found.clone());
         final_notice.added = found.added.clone();
         final_notice.added.tasks = self.undo.names();
+        self.hand_over_failures(step, &found, &mut final_notice);
         if final_notice != found {
             self.marks.write_notice(step, node, final_notice);
         } else if self.undo.is_empty() {

@@ -20,13 +20,12 @@ impl AgentState {
         let mut drain = self.plan_drain(step, first, warnings);
         let finished_before = drain.finished_at();
         let marked = self.marks.is_confirmed();
-        for task in drain.poll(step, &self.seen, &mut self.request_limit, marked) {
-            self.undo.on_task_started(&task);
-        }
+        let started = drain.poll(step, &self.seen, &mut self.request_limit, marked);
         let is_over = drain.outcome().is_some();
         let has_just_finished = is_over && drain.finished_at() != finished_before;
         let earns_approval = Approvals::are_earned_by(&drain, self.options.standalone);
         self.drain = Some(drain);
+        self.record_tasks(&started);
 
         self.mark(step);
         if has_just_finished {
@@ -55,7 +54,7 @@ impl AgentState {
             self.marks.unconfirm();
             is_new = true;
         }
-        let resumed = self.resume(&mut drain, warnings);
+        let resumed = self.resume(step, &mut drain, warnings);
         let has_new_deadline = drain.replan(step, warnings);
         let left = drain.warning().deadline.mono.since(now);
         if has_new_deadline && !is_new {

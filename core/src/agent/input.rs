@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::Settings;
+use crate::journal::Journal;
 use crate::pod::{Answer, Pdb, Pod, Selection, Verb};
 use crate::protocol::{Ending, Node, Reason};
 use crate::warning::{Shutdown, Warnings};
@@ -73,6 +74,16 @@ pub enum Input {
         ending: Ending,
         note: Option<String>,
     },
+    /// The active units that systemd will stop together with this unit.
+    DependentsFound {
+        unit: String,
+        dependents: Vec<String>,
+    },
+    /// A journal from the state directory. The service and a simulation each have their own.
+    JournalRead {
+        journal: Journal,
+        is_own: bool,
+    },
     UndoEnded {
         name: String,
         result: UndoResult,
@@ -92,10 +103,10 @@ pub enum WriteError {
     Failed(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum UndoResult {
     Done,
-    Failed,
+    Failed(String),
     /// A new drain cut the undo short, so it is tried again afterwards.
     Interrupted,
 }

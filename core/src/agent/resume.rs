@@ -1,6 +1,7 @@
 //! When a new drain carries on the notice that is already on the Node, as after a restart of the agent.
 
 use super::AgentState;
+use crate::action::Step;
 use crate::drain::Drain;
 use crate::protocol::{Notice, Source};
 use crate::warning::ActiveWarning;
@@ -8,14 +9,19 @@ use crate::warning::ActiveWarning;
 impl AgentState {
     /// Until its own notice is on the Node, a drain may turn out to be the one that is there.
     /// Returns whether it now carries on an earlier agent's work.
-    pub(super) fn resume(&mut self, drain: &mut Drain, warnings: &[ActiveWarning]) -> bool {
+    pub(super) fn resume(
+        &mut self,
+        step: &mut Step,
+        drain: &mut Drain,
+        warnings: &[ActiveWarning],
+    ) -> bool {
         let Some(notice) = self.seen.notice().filter(|n| n.id != drain.id).cloned() else {
             return false;
         };
         if self.is_last_drain(&notice) {
             return false;
         }
-        self.undo.inherit(&notice.id, &notice.added.tasks);
+        self.inherit_tasks(step, &notice);
         // If a notice that is being removed were resumed, its removal would look like a person's.
         if self.marks.is_confirmed() || self.marks.is_restoring() {
             return false;
@@ -34,7 +40,7 @@ impl AgentState {
             .expires
             .filter(|_| notice.source == Source::Rehearsal);
         if same_boot && let Some(node) = &self.seen.node {
-            drain.resume(&notice);
+            drain.resume(&self.undo.with_present_names(&notice, &self.tasks()));
             self.marks.confirm(node);
         }
         same_boot

@@ -11,4 +11,5 @@ mod properties;
 #[path = "../support/seeds.rs"]
 mod seeds;
 mod timing;
+mod undo;
 mod way_back;

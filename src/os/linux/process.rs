@@ -5,13 +5,15 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use lastcall_core::protocol::Ending;
+use lastcall_core::task::Environment;
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
+/// How long a command has between SIGTERM and SIGKILL.
 pub const TERM_TO_KILL: Duration = Duration::from_secs(1);
-/// Longer lines are split.
+/// A longer line of output is split.
 const MAX_LINE_BYTES: u64 = 2048;
 /// Past this a command's output is read and thrown away, so that it cannot crowd out the drain.
 const MAX_LINES: usize = 1000;
@@ -20,13 +22,20 @@ const POLL: Duration = Duration::from_millis(100);
 /// What becomes of the processes that a command leaves behind when it exits.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stragglers {
-    /// They may run until the end.
+    /// The processes may run until the command's time is up, and are then stopped.
     Stop,
+    /// The processes are left running.
     Leave,
 }
 
-/// A name for the log, an argv and the added environment.
-pub type Invocation<'a> = (&'a String, &'a Vec<String>, &'a Vec<(&'static str, String)>);
+/// A command to run.
+pub struct Invocation<'a> {
+    /// What the log calls the command. Its arguments are never logged.
+    pub name: &'a str,
+    pub argv: &'a [String],
+    /// The variables to add to the agent's own.
+    pub environment: &'a Environment,
+}
 
 /// Calls `report` once, when the command itself has ended. When `end` comes, its whole group gets
 /// SIGTERM, and SIGKILL within `TERM_TO_KILL`.
@@ -64,10 +73,15 @@ pub async fn run(
     }
 }
 
-fn spawn((name, argv, environment): Invocation<'_>) -> std::io::Result<Child> {
+fn spawn(invocation: Invocation<'_>) -> std::io::Result<Child> {
+    let Invocation {
+        name,
+        argv,
+        environment,
+    } = invocation;
     let (program, arguments) = argv.split_first().ok_or(std::io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(program);
-    // These are for lastcall's own talk with systemd.
+    // A command must not speak to systemd in lastcall's name.
     for variable in [
         "NOTIFY_SOCKET",
         "WATCHDOG_USEC",
@@ -78,14 +92,18 @@ fn spawn((name, argv, environment): Invocation<'_>) -> std::io::Result<Child> {
     }
     let mut child = command
         .args(arguments)
-        .envs(environment.iter().cloned())
+        .envs(environment)
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .process_group(0)
         .spawn()?;
-    (child.stdout.take()).map(|out| tokio::spawn(log_output(name.clone(), out)));
-    (child.stderr.take()).map(|out| tokio::spawn(log_output(name.clone(), out)));
+    if let Some(stdout) = child.stdout.take() {
+        tokio::spawn(log_output(name.to_owned(), stdout));
+    }
+    if let Some(stderr) = child.stderr.take() {
+        tokio::spawn(log_output(name.to_owned(), stderr));
+    }
     Ok(child)
 }
 
@@ -115,7 +133,7 @@ async fn log_output(command: String, output: impl AsyncRead + Unpin) {
     let _ = tokio::io::copy(&mut output, &mut tokio::io::sink()).await;
 }
 
-/// Killed when dropped, so that nothing outlives the agent.
+/// A process group, which is killed when dropped so that nothing outlives the agent.
 struct Group(Option<Pid>);
 
 impl Group {
@@ -127,7 +145,7 @@ impl Group {
 
     async fn stop(&mut self) {
         self.signal(Signal::TERM);
-        // Just short of the limit, so that the ending is known when the drain is judged.
+        // The wait ends just short of the limit, so that the ending is known when the drain is judged.
         if timeout(TERM_TO_KILL - POLL, self.emptied()).await.is_err() {
             self.signal(Signal::KILL);
         }
@@ -135,7 +153,9 @@ impl Group {
     }
 
     fn signal(&self, signal: Signal) {
-        self.0.map(|id| kill_process_group(id, signal));
+        if let Some(id) = self.0 {
+            let _ = kill_process_group(id, signal);
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 //! A unit's state is polled rather than followed by job signals: a job can be merged into another
 //! or refused once a shutdown is under way, and the unit stops all the same.
 
+mod dependents;
+
 use std::time::Duration;
 
 use lastcall_core::protocol::Ending;
@@ -29,6 +31,8 @@ pub enum UnitError {
     Missing,
     #[error("there is no connection to the system bus")]
     NoBus,
+    #[error("it did not come up; see `journalctl -u {0}`")]
+    NotUp(String),
     #[error("systemd says: {0}")]
     Bus(#[from] zbus::Error),
 }
@@ -38,12 +42,13 @@ impl UnitError {
         matches!(self, Self::Bus(zbus::Error::MethodError(name, ..)) if name.as_str().ends_with(suffix))
     }
 
+    /// Whether sending the request again would give the same error.
     fn is_lasting(&self) -> bool {
         let lasting = [
             "AccessDenied",
             "InvalidArgs",
             "OnlyByDependency",
-            "UnitMasked",
+            "UnitMrequested",
         ];
         matches!(self, Self::Missing)
             || self.is_named("InteractiveAuthorizationRequired")
@@ -59,13 +64,13 @@ impl Unit {
             path: manage(bus, "LoadUnit", &(name,)).await?,
         };
         // A unit whose file has been deleted may still be running.
-        match unit.text(UNIT, "LoadState").await? == "not-found" && unit.is_down().await? {
-            true => Err(UnitError::Missing),
-            false => Ok(unit),
+        if unit.text(UNIT, "LoadState").await? == "not-found" && unit.is_down().await? {
+            return Err(UnitError::Missing);
         }
+        Ok(unit)
     }
 
-    /// Absent for a kind of unit that has none.
+    /// The unit's `TimeoutStopSec`, if its kind of unit has one.
     pub async fn stop_timeout(&self) -> Option<Duration> {
         let micros = self
             .get(&self.own_interface(), "TimeoutStopUSec")
@@ -89,7 +94,7 @@ impl Unit {
         Ok(id != 0)
     }
 
-    /// Such as `org.freedesktop.systemd1.Service`.
+    /// The interface for this kind of unit, such as `org.freedesktop.systemd1.Service`.
     fn own_interface(&self) -> String {
         let mut kind = self.name.rsplit('.').next().unwrap_or_default().chars();
         let initial = kind.next().unwrap_or_default().to_ascii_uppercase();
@@ -119,15 +124,13 @@ async fn manage(
     method: &str,
     body: &(impl serde::Serialize + zbus::DynamicType),
 ) -> zbus::Result<OwnedObjectPath> {
-    let (path, manager) = (
-        "/org/freedesktop/systemd1",
-        "org.freedesktop.systemd1.Manager",
-    );
+    let path = "/org/freedesktop/systemd1";
+    let manager = "org.freedesktop.systemd1.Manager";
     let reply = bus.call_method(Some(SYSTEMD), path, Some(manager), method, body);
     reply.await?.body().deserialize()
 }
 
-/// The system bus, across its restarts.
+/// systemd's units, reached over whichever connection to the system bus is current.
 #[derive(Clone)]
 pub struct Units(pub watch::Receiver<Option<Connection>>);
 
@@ -139,13 +142,17 @@ impl Units {
 
     /// Stops the unit, and follows it until `until`. Returns how it ended, and why if badly.
     pub async fn stop(&self, name: &str, until: Instant) -> (Ending, Option<String>) {
-        let mut asked = false;
+        let mut requested = false;
         loop {
-            match self.try_stop(name, &mut asked, until).await {
+            match self.try_stop(name, &mut requested, until).await {
                 Ok(ending) => return ending,
                 // Nothing was stopped, so nothing is to be started again.
                 Err(error) if error.is_lasting() || Instant::now() >= until => {
-                    let ending = if asked { Ending::Unknown } else { Ending::Idle };
+                    let ending = if requested {
+                        Ending::Unknown
+                    } else {
+                        Ending::Idle
+                    };
                     return (ending, Some(error.to_string()));
                 }
                 Err(_) => sleep(RETRY).await,
@@ -156,11 +163,11 @@ impl Units {
     async fn try_stop(
         &self,
         name: &str,
-        asked: &mut bool,
+        requested: &mut bool,
         until: Instant,
     ) -> Result<(Ending, Option<String>), UnitError> {
         let unit = self.load(name).await?;
-        if !*asked && unit.is_down().await? && !unit.has_job().await? {
+        if !*requested && unit.is_down().await? && !unit.has_job().await? {
             return Ok((Ending::Idle, None));
         }
         match unit.enqueue("StopUnit").await {
@@ -168,7 +175,7 @@ impl Units {
             Err(error) if error.is_named("TransactionIsDestructive") => {}
             result => result?,
         }
-        *asked = true;
+        *requested = true;
         while !unit.is_down().await? {
             if Instant::now() >= until {
                 return Ok((
@@ -187,14 +194,12 @@ impl Units {
     }
 
     /// Starts the unit, and waits until `until` for it to be up.
-    pub async fn start(&self, name: &str, until: Instant) -> Result<(), String> {
+    pub async fn start(&self, name: &str, until: Instant) -> Result<(), UnitError> {
         loop {
             match self.try_start(name, until).await {
                 Ok(true) => return Ok(()),
-                Ok(false) => return Err(format!("it did not come up; see `journalctl -u {name}`")),
-                Err(error) if error.is_lasting() || Instant::now() >= until => {
-                    return Err(error.to_string());
-                }
+                Ok(false) => return Err(UnitError::NotUp(name.to_owned())),
+                Err(error) if error.is_lasting() || Instant::now() >= until => return Err(error),
                 Err(_) => sleep(RETRY).await,
             }
         }

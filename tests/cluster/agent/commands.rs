@@ -93,7 +93,8 @@ async fn what_cannot_run_is_reported_at_the_start_and_stops_neither_the_drain_no
     assert_eq!(progress["outcome"], "unclean");
     assert_has(&progress["items"].to_string(), "exit status: 3");
     vm.imds.remove(&event.id);
-    idle(&agent).await;
+    vm.noted(4).await;
+    assert_eq!(code(&agent, "/lb").await, 503);
     assert_eq!(vm.notes(), ["stop a", "stop z", "start z", "start a"]);
     assert_eq!(vm.imds.approvals().len(), 0);
 }
@@ -163,9 +164,6 @@ async fn a_failed_undo_is_a_fault_and_fails_a_simulation() {
     assert_eq!(simulation.wait(SOON).await.code(), Some(1));
 
     let agent = vm.agent(&config).await;
-    let event = vm.announce("Reboot", 800);
-    drained(&agent).await;
-    vm.imds.remove(&event.id);
     let status = status_where(&agent, "a fault", |s| s["faults"]["undo"].is_string()).await;
     assert_has(status["faults"]["undo"].as_str().unwrap(), "exit status: 3");
 }
