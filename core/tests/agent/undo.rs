@@ -28,10 +28,11 @@ fn settings(commands: &[(&str, &str)]) -> Settings {
     Config::parse(yaml.as_bytes(), "test").unwrap().base()
 }
 
-fn agent(mode: Mode, commands: &[(&str, &str)]) -> AgentState {
+fn agent(mode: Mode, seed: u64, commands: &[(&str, &str)]) -> AgentState {
     let options = AgentOptions {
         standalone: true,
         mode,
+        seed,
         ..AgentOptions::default()
     };
     AgentState::new(options, settings(commands).into())
@@ -40,7 +41,7 @@ fn agent(mode: Mode, commands: &[(&str, &str)]) -> AgentState {
 impl Vm {
     fn new(mode: Mode, commands: &[(&str, &str)]) -> Self {
         let mut vm = Self {
-            agent: agent(mode, commands),
+            agent: agent(mode, 0, commands),
             node: Node::default(),
             ms: 0,
             ran: Vec::new(),
@@ -65,7 +66,7 @@ impl Vm {
 
     fn restart(&mut self, commands: &[(&str, &str)], keeps_journal: bool) {
         let journal = self.agent.journal().clone();
-        self.agent = agent(Mode::Live, commands);
+        self.agent = agent(Mode::Live, self.ms, commands);
         if keeps_journal {
             let is_own = true;
             self.feed(Input::JournalRead { journal, is_own });
@@ -212,7 +213,7 @@ fn a_resumed_drain_runs_a_new_command_under_an_old_name_but_not_one_that_moved()
 fn without_a_journal_the_config_is_used_unless_its_commands_have_shifted() {
     let undone_with = |commands: &[(&str, &str)]| {
         let mut vm = Vm::drained(&[("a", "undo-a")]);
-        vm.agent = agent(Mode::Live, commands);
+        vm.agent = agent(Mode::Live, vm.ms, commands);
         vm.cancel();
         vm.feed(Input::NodeListed(Some(vm.node.clone())));
         vm.cancel();
