@@ -6,13 +6,12 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use lastcall_core::agent::{AgentState, Input, Mode};
 use lastcall_core::journal::{Journal, MAX_BYTES, TaskRun};
 use lastcall_core::protocol::Source;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
@@ -32,7 +31,23 @@ const RETRY: Duration = Duration::from_secs(5);
 pub struct JournalFile {
     wanted: watch::Sender<Journal>,
     saves: Saves,
-    reread: Arc<Notify>,
+    neighbour: Neighbour,
+}
+
+/// Has the journal of the other process in the state directory read again.
+#[derive(Clone)]
+pub struct Neighbour(mpsc::Sender<oneshot::Sender<()>>);
+
+impl Neighbour {
+    /// Waits until the loop has been sent the journal, so that a notice sent next finds it there.
+    pub async fn reread(&self) {
+        let (done, is_done) = oneshot::channel();
+        let read = async {
+            let _ = self.0.send(done).await;
+            let _ = is_done.await;
+        };
+        let _ = timeout(DISK_WAIT, read).await;
+    }
 }
 
 /// Lets a task wait, briefly, for the journal to be saved.
@@ -47,13 +62,14 @@ impl JournalFile {
     pub fn start(options: &Options, standalone: bool, inbox: &Inbox) -> Self {
         let wanted = watch::Sender::new(Journal::default());
         let attempted = watch::Sender::new(None);
+        let (requests, rereads) = mpsc::channel(1);
         let file = Self {
             saves: Saves {
                 wanted: wanted.subscribe(),
                 attempted: attempted.subscribe(),
             },
             wanted,
-            reread: Arc::default(),
+            neighbour: Neighbour(requests),
         };
         let (own, neighbour) = match options.mode() {
             Mode::Live => (SERVICE_FILE, SIMULATION_FILE),
@@ -69,12 +85,16 @@ impl JournalFile {
             attempted,
             inbox: inbox.clone(),
         };
-        tokio::spawn(task.run(file.wanted.subscribe(), file.reread.clone()));
+        tokio::spawn(task.run(file.wanted.subscribe(), rereads));
         file
     }
 
     pub fn saves(&self) -> Saves {
         self.saves.clone()
+    }
+
+    pub fn neighbour(&self) -> Neighbour {
+        self.neighbour.clone()
     }
 
     pub async fn wait_until_read(&self) {
@@ -88,7 +108,8 @@ impl JournalFile {
         }
         let notice = state.node().and_then(|node| node.notice.get());
         if notice.is_some_and(|n| n.source == Source::Simulation && !n.added.tasks.is_empty()) {
-            self.reread.notify_one();
+            // A simulation's journal can change while its notice does not.
+            let _ = self.neighbour.0.try_send(oneshot::channel().0);
         }
     }
 
@@ -130,7 +151,11 @@ struct JournalTask {
 }
 
 impl JournalTask {
-    async fn run(mut self, mut wanted: watch::Receiver<Journal>, reread: Arc<Notify>) {
+    async fn run(
+        mut self,
+        mut wanted: watch::Receiver<Journal>,
+        mut rereads: mpsc::Receiver<oneshot::Sender<()>>,
+    ) {
         self.deliver(load(&self.own).await, true);
         self.read_neighbour().await;
         self.attempted.send_replace(Some(Journal::default()));
@@ -140,8 +165,9 @@ impl JournalTask {
                 changed = wanted.changed() => if changed.is_err() {
                     return;
                 },
-                () = reread.notified() => {
+                Some(done) = rereads.recv() => {
                     self.read_neighbour().await;
+                    let _ = done.send(());
                     continue;
                 }
                 () = sleep(RETRY), if self.is_behind => {}

@@ -63,6 +63,7 @@ impl Agent {
             ));
             tokio::spawn(instance.clone().run(imds.clone(), inbox.clone()));
         }
+        let journal = JournalFile::start(&options, standalone, inbox);
         let backend = match &kube {
             Some(kube) => {
                 watches::start(kube, &options.node, urgent.subscribe(), inbox);
@@ -77,9 +78,14 @@ impl Agent {
                 inbox.send(Message::Health(|health| &mut health.node, Ok(())));
                 Backend::Nowhere
             }
-            None => Backend::File(state_file::start(&options, &instance, &settings, inbox)),
+            None => Backend::File(state_file::start(
+                &options,
+                &instance,
+                &settings,
+                journal.neighbour(),
+                inbox,
+            )),
         };
-        let journal = JournalFile::start(&options, standalone, inbox);
         let tasks = tasks::Runner::new(logind.bus(), journal.saves(), inbox.clone());
         if mode != Mode::Simulation || standalone {
             tokio::spawn(tasks.clone().read_timeouts(settings.subscribe()));

@@ -18,6 +18,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::Options;
 use super::inbox::{HealthReporter, Inbox};
+use super::journal_file::Neighbour;
 use super::poller::InstanceFeed;
 use crate::cloud::azure::imds::Instance;
 
@@ -63,6 +64,7 @@ pub fn start(
     options: &Options,
     instance: &InstanceFeed,
     settings: &watch::Sender<Arc<Settings>>,
+    neighbour: Neighbour,
     inbox: &Inbox,
 ) -> Store {
     let (sender, jobs) = mpsc::unbounded_channel();
@@ -80,6 +82,7 @@ pub fn start(
         unconfirmed: None,
         dirty: false,
         disk: Disk::default(),
+        neighbour,
         reporter: inbox.health_reporter("the state file", |health| &mut health.node),
         inbox: inbox.clone(),
     };
@@ -111,6 +114,7 @@ struct StateFileTask {
     /// The file is behind the memory.
     dirty: bool,
     disk: Disk,
+    neighbour: Neighbour,
     reporter: HealthReporter,
     inbox: Inbox,
 }
@@ -152,7 +156,13 @@ impl StateFileTask {
             Ok((lock, read(&directory)?))
         });
         let (lock, mut result) = match opened.await {
-            Ok((lock, bytes)) => (lock, self.take_in(bytes)),
+            Ok((lock, bytes)) => {
+                // Another process's notice names tasks that only its journal explains.
+                if bytes.is_some() && bytes != self.on_disk && bytes != self.unconfirmed {
+                    self.neighbour.reread().await;
+                }
+                (lock, self.take_in(bytes))
+            }
             Err(error) => (None, Err(error)),
         };
         let mut answer = None;

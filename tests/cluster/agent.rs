@@ -26,5 +26,5 @@ mod simulation;
 mod soak;
 mod standalone;
 mod state_file;
-mod verdict;
 mod undo;
+mod verdict;

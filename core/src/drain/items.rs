@@ -72,6 +72,10 @@ impl Items {
         self.items.values()
     }
 
+    pub fn get(&self, key: &ItemKey) -> Option<&Item> {
+        self.items.get(key)
+    }
+
     pub fn get_mut(&mut self, key: &ItemKey) -> Option<&mut Item> {
         self.items.get_mut(key)
     }

@@ -38,7 +38,7 @@ async fn a_failed_undo_is_shown_and_retried_by_each_agent_and_lb_is_503_until_it
     let agent = vm.agent(&config).await;
     assert_eq!(vm.noted(4).await, ["stop a", "try", "start a", "try"]);
     assert_eq!(code(&agent, "/lb").await, 503);
-    let up = r#"lastcall_up{dependency="undo"}"#;
+    let up = r#"up{dependency="undo"}"#;
     assert_eq!(metric(&agent, up).await, 0.0);
     let status = status_where(&agent, "a fault", |s| s["faults"]["undo"].is_string()).await;
     assert_has(status["faults"]["undo"].as_str().unwrap(), "state.json");
