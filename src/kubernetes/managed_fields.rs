@@ -4,13 +4,10 @@
 
 use std::collections::BTreeMap;
 
-use lastcall_core::protocol::{DRAINING, FIELD_MANAGER, OwnMarks};
+use lastcall_core::protocol::{FIELD_MANAGER, OwnMarks};
 use lastcall_core::selector::Labels;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-
-/// The API server files a write under this name if the client gives none, as lastcall 0.1 did.
-const UNNAMED_MANAGER: &str = "unknown";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "Option<Vec<Entry>>")]
@@ -71,18 +68,6 @@ impl Entry {
         keys.filter_map(|key| key.strip_prefix("f:"))
     }
 
-    /// An unnamed manager is taken for lastcall 0.1 if it wrote the draining label.
-    fn is_lastcall(&self) -> bool {
-        self.manager == FIELD_MANAGER
-            || (self.manager == UNNAMED_MANAGER && self.labels().any(|key| key == DRAINING))
-    }
-
-    /// Other programs may share the unnamed manager, so only its draining label counts.
-    fn marks(&self) -> impl Iterator<Item = &str> {
-        self.labels()
-            .filter(|key| self.manager == FIELD_MANAGER || *key == DRAINING)
-    }
-
     fn has_cordon(&self) -> bool {
         self.fields.spec.unschedulable.is_some()
     }
@@ -91,9 +76,10 @@ impl Entry {
 impl From<Option<Vec<Entry>>> for ManagedFields {
     fn from(entries: Option<Vec<Entry>>) -> Self {
         let entries = entries.unwrap_or_default();
-        let (own, others): (Vec<_>, Vec<_>) = entries.iter().partition(|e| e.is_lastcall());
+        let (own, others): (Vec<_>, Vec<_>) =
+            entries.iter().partition(|e| e.manager == FIELD_MANAGER);
         let is_shared = |key: &str| others.iter().any(|e| e.labels().any(|other| other == key));
-        let own_labels = own.iter().flat_map(|entry| entry.marks());
+        let own_labels = own.iter().flat_map(|entry| entry.labels());
         Self {
             own_labels: own_labels
                 .filter(|key| !is_shared(key))
@@ -108,6 +94,7 @@ impl From<Option<Vec<Entry>>> for ManagedFields {
 
 #[cfg(test)]
 mod tests {
+    use lastcall_core::protocol::DRAINING;
     use serde_json::{Value, json};
 
     use super::*;
@@ -145,12 +132,7 @@ mod tests {
     }
 
     #[test]
-    fn the_first_releases_marks_are_known_by_the_draining_label() {
-        let first_release = entry("unknown", &[DRAINING, "host-id"], true);
-        assert_eq!(own(&[first_release]), (vec![DRAINING.into()], true));
-        assert_eq!(
-            own(&[entry("unknown", &["another"], true)]),
-            (vec![], false)
-        );
+    fn a_client_that_gives_no_name_may_be_anyones() {
+        assert_eq!(own(&[entry("unknown", &[DRAINING], true)]), (vec![], false));
     }
 }
