@@ -12,6 +12,7 @@ mod drain;
 pub mod duration;
 pub mod journal;
 pub mod pod;
+pub mod pod_preferences;
 pub mod protocol;
 pub mod reconciler;
 pub mod record;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::config::PodAnnotation;
 use crate::protocol::Ending;
 use crate::selector::{Labels, Selector};
 
@@ -30,6 +31,13 @@ pub struct Pod {
     pub containers: Vec<String>,
     /// Something that identifies each SIGKILL of a container that the pod's status still shows.
     pub kills: Vec<String>,
+    /// The pod has the condition `Ready`.
+    pub ready: bool,
+    /// The pod belongs to a Deployment, even if the controller has released it from its ReplicaSet.
+    pub of_deployment: bool,
+    pub pre_stop: PreStop,
+    /// What the pod's annotations ask of a drain, as they are written.
+    pub annotations: PodAnnotations,
     pub state: PodState,
     /// `deletionTimestamp`, which is when a terminating pod's grace period ends.
     pub deletion_deadline: Option<Timestamp>,
@@ -46,6 +54,25 @@ impl Pod {
     pub fn full_name(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
     }
+}
+
+/// The longest `preStop` hook among a pod's containers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PreStop {
+    #[default]
+    None,
+    Sleep(Duration),
+    /// The hook runs a program or sends a request, which may take any time.
+    Unknown,
+}
+
+/// The annotations of a pod that a drain reads. [`crate::pod_preferences`] says what they mean.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodAnnotations {
+    /// The `lastcall/*` annotations that the pod has, each with its text.
+    pub own: Vec<(PodAnnotation, String)>,
+    /// The pod has `karpenter.sh/do-not-disrupt`, or the cluster autoscaler's `safe-to-evict: "false"`.
+    pub do_not_disrupt: bool,
 }
 
 /// The kinds of pod that a drain treats differently.

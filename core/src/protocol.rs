@@ -2,7 +2,9 @@
 //!
 //! Everything here is a released format: fields may be added, never renamed or given a new meaning.
 
+mod annotation;
 mod edit;
+mod holds;
 mod mark;
 mod node;
 mod notice;
@@ -10,6 +12,7 @@ mod progress;
 mod restore;
 
 pub use edit::Edit;
+pub use holds::{HoldReason, Holds, Offer, PodAdvice, PodOffer};
 pub use mark::{Marks, mark};
 pub use node::{Node, OwnMarks, Stored, Taint};
 pub use notice::{Ack, Added, Monotonic, Notice, Reason, Source, new_id};
@@ -20,6 +23,10 @@ pub use restore::{OTHER_DRAINERS_TAINTS, restore};
 pub const DRAINING: &str = "cloudprovider.azure.microsoft.com/draining";
 pub const NOTICE: &str = "lastcall/notice";
 pub const ACK: &str = "lastcall/ack";
+/// The controller's answer about single pods, as [`Holds`].
+pub const HOLDS: &str = "lastcall/holds";
+/// The annotation by which the controller records on a pod that it has released it from its ReplicaSet.
+pub const RELEASED: &str = "lastcall/released";
 /// The field manager under which marks are written, so that `managedFields` says whose they are.
 pub const FIELD_MANAGER: &str = "lastcall";
 /// The label that names a Node's physical host.

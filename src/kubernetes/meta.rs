@@ -1,6 +1,9 @@
 //! The metadata and the conditions that all kinds of object have, as far as lastcall reads them.
 
+use lastcall_core::config::PodAnnotation;
+use lastcall_core::pod::PodAnnotations;
 use lastcall_core::selector::Labels;
+use lastcall_core::text::clip;
 use serde::Deserialize;
 
 use super::managed_fields::ManagedFields;
@@ -26,6 +29,24 @@ pub struct Annotations {
     pub notice: Option<String>,
     #[serde(rename = "lastcall/ack")]
     pub ack: Option<String>,
+    #[serde(rename = "lastcall/holds")]
+    pub holds: Option<String>,
+    #[serde(rename = "lastcall/released")]
+    pub released: Option<String>,
+    #[serde(rename = "lastcall/phase")]
+    pub phase: Option<String>,
+    #[serde(rename = "lastcall/stop-time")]
+    pub stop_time: Option<String>,
+    #[serde(rename = "lastcall/replace")]
+    pub replace: Option<String>,
+    #[serde(rename = "lastcall/withdraw")]
+    pub withdraw: Option<String>,
+    #[serde(rename = "lastcall/notify")]
+    pub notify: Option<String>,
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    pub do_not_disrupt: Option<String>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
+    pub safe_to_evict: Option<String>,
     #[serde(rename = "kubernetes.io/config.mirror")]
     pub mirror: Option<String>,
     #[serde(rename = "lastcall/host-moved")]
@@ -55,5 +76,28 @@ pub struct Condition {
 impl Condition {
     pub fn affirms(&self, kind: &str) -> bool {
         self.r#type == kind && self.status.eq_ignore_ascii_case("True")
+    }
+}
+
+impl Annotations {
+    /// The annotations by which a pod speaks to a drain.
+    pub fn for_drain(&self) -> PodAnnotations {
+        let own = [
+            (PodAnnotation::Phase, &self.phase),
+            (PodAnnotation::StopTime, &self.stop_time),
+            (PodAnnotation::Replace, &self.replace),
+            (PodAnnotation::Withdraw, &self.withdraw),
+            (PodAnnotation::Notify, &self.notify),
+        ];
+        // Anyone who can make a pod can fill these, and no valid value is long.
+        let read = |(key, text): (_, &Option<String>)| Some((key, clip(text.as_deref()?, 100)));
+        let is = |text: &Option<String>, value| {
+            text.as_ref()
+                .is_some_and(|t| t.trim().eq_ignore_ascii_case(value))
+        };
+        PodAnnotations {
+            own: own.into_iter().filter_map(read).collect(),
+            do_not_disrupt: is(&self.do_not_disrupt, "true") || is(&self.safe_to_evict, "false"),
+        }
     }
 }

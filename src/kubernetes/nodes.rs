@@ -1,6 +1,6 @@
 //! Reading and editing Nodes.
 
-use lastcall_core::protocol::{ACK, Ack, Edit, FIELD_MANAGER, Node, Notice, Stored, Taint};
+use lastcall_core::protocol::{ACK, Ack, Edit, FIELD_MANAGER, Holds, Node, Notice, Stored, Taint};
 use lastcall_core::text::segment;
 use serde::Deserialize;
 use serde_json::json;
@@ -111,6 +111,7 @@ impl From<WireNode> for Node {
         Self {
             notice: Stored::read(meta.annotations.notice.as_deref(), Notice::parse),
             ack: Stored::read(meta.annotations.ack.as_deref(), Ack::parse),
+            holds: Stored::read(meta.annotations.holds.as_deref(), Holds::parse),
             own_marks: meta.managed_fields.own_marks(&meta.labels),
             name: meta.name,
             uid: meta.uid,

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use lastcall_core::pod::{Pod, PodState, Role};
+use lastcall_core::pod::{Pod, PodState, PreStop, Role};
 use lastcall_core::protocol::{APP_LABEL, COMPONENT_LABEL, Ending};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::meta::{Condition, Meta};
+use super::meta::{Condition, Meta, Owner};
 use super::watch::Wire;
 
 const DEFAULT_GRACE: i64 = 30;
@@ -42,6 +42,32 @@ struct Spec {
     termination_grace_period_seconds: Option<i64>,
     tolerations: Vec<Toleration>,
     volumes: Vec<Volume>,
+    containers: Vec<ContainerSpec>,
+    init_containers: Vec<ContainerSpec>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerSpec {
+    lifecycle: Option<Lifecycle>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Lifecycle {
+    pre_stop: Option<Hook>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Hook {
+    sleep: Option<Sleep>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Sleep {
+    seconds: i64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -126,6 +152,10 @@ impl From<WirePod> for Pod {
         let kills = pod.kills();
         let ignores_cordon = role == Role::DaemonSet || pod.ignores_cordon();
         let workload = pod.workload();
+        let owner = pod.controller().map(|owner| owner.uid.clone());
+        let of_deployment = pod.is_of_deployment();
+        let pre_stop = pod.pre_stop();
+        let ready = pod.status.conditions.iter().any(|c| c.affirms("Ready"));
         let WirePod {
             metadata: meta,
             spec,
@@ -137,19 +167,22 @@ impl From<WirePod> for Pod {
                 .ephemeral
                 .map(|_| format!("{}-{}", meta.name, volume.name)),
         };
-        let controller = meta.owner_references.into_iter().find(|o| o.controller);
         Self {
             priority: spec.priority,
             priority_class: spec.priority_class_name,
             grace: seconds(spec.termination_grace_period_seconds),
-            owner: controller.map(|owner| owner.uid),
+            annotations: meta.annotations.for_drain(),
             claims: spec.volumes.into_iter().filter_map(claim).collect(),
             deletion_deadline: meta.deletion_timestamp.and_then(|text| text.parse().ok()),
             uid: meta.uid,
             namespace: meta.namespace,
             name: meta.name,
             labels: meta.labels,
+            owner,
             workload,
+            of_deployment,
+            pre_stop,
+            ready,
             ignores_cordon,
             role,
             containers,
@@ -195,6 +228,36 @@ impl WirePod {
             .collect()
     }
 
+    /// A released pod keeps its reference to the ReplicaSet, but no longer as its controller.
+    fn controller(&self) -> Option<&Owner> {
+        let is_released = self.metadata.annotations.released.is_some();
+        let mut owners = self.metadata.owner_references.iter();
+        owners.find(|owner| owner.controller || (is_released && owner.kind == "ReplicaSet"))
+    }
+
+    fn is_of_deployment(&self) -> bool {
+        let meta = &self.metadata;
+        self.controller()
+            .is_some_and(|owner| owner.kind == "ReplicaSet")
+            && (meta.labels.contains_key("pod-template-hash")
+                || meta.annotations.released.is_some())
+    }
+
+    fn pre_stop(&self) -> PreStop {
+        let containers = self
+            .spec
+            .containers
+            .iter()
+            .chain(&self.spec.init_containers);
+        let hooks =
+            containers.filter_map(|container| container.lifecycle.as_ref()?.pre_stop.as_ref());
+        let length = |hook: &Hook| match &hook.sleep {
+            Some(sleep) => PreStop::Sleep(seconds(Some(sleep.seconds))),
+            None => PreStop::Unknown,
+        };
+        hooks.map(length).max().unwrap_or_default()
+    }
+
     fn ignores_cordon(&self) -> bool {
         let tolerates = |t: &Toleration| {
             matches!(t.key.as_str(), "" | "node.kubernetes.io/unschedulable")
@@ -211,8 +274,7 @@ impl WirePod {
             .labels
             .get("pod-template-hash")
             .map_or("", String::as_str);
-        let controller = meta.owner_references.iter().find(|owner| owner.controller);
-        let name = controller.map_or("", |owner| &owner.name);
+        let name = self.controller().map_or("", |owner| &owner.name);
         name.strip_suffix(hash).unwrap_or(name).to_owned()
     }
 

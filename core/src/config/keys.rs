@@ -25,6 +25,7 @@ macro_rules! event {
             field!(event!($kind, "disruptionBudgets"), events.$kind.disruption_budgets: Budgets, "Whether to delete a pod whose PodDisruptionBudget refuses its eviction, in time for its grace period."),
             field!(event!($kind, "selector"), events.$kind.selector: PodSelector, "Drain only these pods."),
             field!(event!($kind, "minDuration"), events.$kind.min_duration: Optional<Time<{ 24 * HOUR }>>, "Ignore an event whose interruption is known to be shorter."),
+            field!(event!($kind, "maxHold"), events.$kind.max_hold: Optional<Time<{ 168 * HOUR }>>, "The longest that a pod waits for its replacement, or because it asks to stop late. Without one it is 2m for an event that would be approved, and otherwise the pod's last moment. `0s` turns these holds off."),
         ]
     };
     ($kind:ident, $key:literal) => {
@@ -46,8 +47,11 @@ pub(super) static KEYS: LazyLock<Vec<Field<Settings>>> = LazyLock::new(|| {
         field!("ack.holdFor", ack.hold_for: Time<HOUR>, "The longest that those pods wait, counted from the start of the drain."),
         field!("shutdownDelay", shutdown_delay: Optional<Time<HOUR, 1000>>, "Raise logind's limit on delaying a shutdown (`InhibitDelayMaxSec`) to this."),
         field!("powerOff", power_off: Flag, "Power off through logind after a Preempt drain."),
+        field!("replace", replace: Replace, "Whether the controller starts a replacement for a Deployment's pod before that pod is evicted."),
+        field!("withdraw", withdraw: Time<{ 10 * MINUTE }>, "How long before its SIGTERM each pod behind a Service leaves the endpoints."),
+        field!("podAnnotations", pod_annotations: List<PodAnnotation, 16>, "The `lastcall/*` annotations that the owners of pods may use."),
     ];
-    let events: [[Field<Settings>; 6]; 6] = [
+    let events: [[Field<Settings>; 7]; 6] = [
         event!(preempt),
         event!(terminate),
         event!(reboot),

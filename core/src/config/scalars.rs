@@ -110,6 +110,8 @@ pub(super) trait Word: VariantArray + Copy + Into<&'static str> {}
 
 impl Word for DaemonSets {}
 impl Word for HoldPods {}
+impl Word for Replace {}
+impl Word for PodAnnotation {}
 impl Word for EventAction {}
 impl Word for Approve {}
 impl Word for Budgets {}

@@ -21,6 +21,11 @@ pub struct Settings {
     pub ack: AckSettings,
     pub shutdown_delay: Option<Duration>,
     pub power_off: bool,
+    pub replace: Replace,
+    /// How long before its SIGTERM a pod leaves its Services' endpoints. Zero turns that off.
+    pub withdraw: Duration,
+    /// The `lastcall/*` annotations that the owners of pods may use.
+    pub pod_annotations: Vec<PodAnnotation>,
     pub events: Events,
     pub load_balancer: LoadBalancer,
     pub webhooks: Vec<Webhook>,
@@ -53,6 +58,25 @@ pub struct Command {
     pub run: Vec<String>,
     /// What to run if the VM stays. The list is empty if there is nothing to undo.
     pub undo: Vec<String>,
+}
+
+/// Whether the controller may start a pod's replacement before the pod is evicted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "camelCase")]
+pub enum Replace {
+    Auto,
+    Never,
+}
+
+/// An annotation by which a pod speaks for itself. Its key is `lastcall/` and this name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum PodAnnotation {
+    Phase,
+    StopTime,
+    Replace,
+    Withdraw,
+    Notify,
 }
 
 /// Whether a drain stops DaemonSet pods.
@@ -117,6 +141,8 @@ pub struct EventPolicy {
     pub selector: Option<Selector>,
     /// Ignore an event whose interruption is known to be shorter.
     pub min_duration: Option<Duration>,
+    /// The longest that a pod waits for a replacement or by its own wish.
+    pub max_hold: Option<Duration>,
 }
 
 /// Whether an event starts a drain.
@@ -225,6 +251,9 @@ impl Default for Settings {
             },
             shutdown_delay: None,
             power_off: false,
+            replace: Replace::Auto,
+            withdraw: Duration::ZERO,
+            pod_annotations: PodAnnotation::VARIANTS.to_vec(),
             events: Events::default(),
             load_balancer: LoadBalancer::default(),
             webhooks: Vec::new(),
@@ -241,6 +270,7 @@ impl Default for Events {
             disruption_budgets: Budgets::OverrideAtDeadline,
             selector: None,
             min_duration: None,
+            max_hold: None,
         };
         Self {
             preempt: drain(Approve::Never, None),

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::DRAINING;
+use super::holds::Holds;
 use super::notice::{Ack, Added, Notice};
 use crate::selector::Labels;
 
@@ -22,6 +23,7 @@ pub struct Node {
     pub volumes_in_use: Vec<String>,
     pub notice: Stored<Notice>,
     pub ack: Stored<Ack>,
+    pub holds: Stored<Holds>,
     pub own_marks: OwnMarks,
 }
 

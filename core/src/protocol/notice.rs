@@ -1,15 +1,13 @@
 //! The `lastcall/notice` and `lastcall/ack` annotations.
 
 use jiff::Timestamp;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
+use super::annotation::parse;
+use super::holds::Offer;
 use super::progress::{AckResult, Progress};
 use crate::selector::Labels;
-
-/// The longest annotation that is read. Nesting is limited to 128 levels by the JSON parser.
-const MAX_BYTES: usize = 128 * 1024;
 
 /// One drain, as it is stored on the Node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +38,9 @@ pub struct Notice {
     pub added: Added,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
+    /// What the controller may do with each pod. There is no offer until the agent has read its pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pods: Option<Offer>,
 }
 
 impl Notice {
@@ -59,6 +60,7 @@ impl Notice {
             monotonic: None,
             added: Added::default(),
             progress: None,
+            pods: None,
         }
     }
 
@@ -199,13 +201,4 @@ impl Ack {
     pub fn parse(text: &str) -> Result<Self, String> {
         parse(text)
     }
-}
-
-fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    if text.len() > MAX_BYTES {
-        return Err(format!("it is longer than {} KiB", MAX_BYTES / 1024));
-    }
-    // The text goes through a tree, since the parser does not count the levels of a field that it skips.
-    let parsed = serde_json::from_str(text).and_then(serde_json::from_value);
-    parsed.map_err(|error| crate::text::clip(&error.to_string(), 200))
 }

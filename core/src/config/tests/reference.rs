@@ -62,7 +62,7 @@ fn the_docs_have_every_key_and_no_other() {
         KEYS.iter().partition(|k| k.name.starts_with("events."));
     let event_key =
         |key: &&Field<Settings>| Some(row(key, key.name.strip_prefix("events.preempt.")?, None));
-    let event_defaults = events.chunks(6).map(|keys| {
+    let event_defaults = events.chunks(7).map(|keys| {
         let values: Vec<_> = keys[..4]
             .iter()
             .map(|k| code(&(k.get)(&defaults)))

@@ -74,6 +74,7 @@ fn every_key_of_release_0_1() {
                 format: WebhookFormat::Teams,
             },
         ],
+        ..Settings::default()
     };
     let config = parse(&every_key());
     assert_eq!(config.base(), expected);
