@@ -78,6 +78,19 @@ pub enum Observation {
     },
     /// A pod's eviction was refused or failed. The record's note says why.
     EvictionFailed(Box<ItemRecord>),
+    /// A pod waits, although its phase has started, for at most `left`.
+    Held {
+        pod_name: String,
+        reason: &'static str,
+        left: Duration,
+    },
+    /// A pod has a `lastcall/*` annotation that is ignored.
+    BadAnnotation {
+        pod_uid: String,
+        /// The name is `namespace/name`.
+        pod_name: String,
+        problem: String,
+    },
     Ended(Box<ItemRecord>),
     Acked {
         result: AckResult,

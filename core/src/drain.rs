@@ -3,7 +3,9 @@
 //! [`Drain`] only puts the rules together. Each rule is in the file that is named after it.
 
 mod ack;
+mod advice;
 mod deadline;
+mod due_items;
 mod eviction;
 mod eviction_loop;
 mod exemptions;
@@ -11,7 +13,9 @@ mod grace;
 mod holds;
 mod item;
 mod items;
+mod max_hold;
 mod observed;
+mod offer;
 mod outcome;
 mod pacing;
 mod pdb_override;
@@ -21,9 +25,11 @@ mod progress;
 mod request_limit;
 mod requests;
 mod scope;
+mod stop_time;
 mod stuck_pods;
 mod volumes;
 mod window;
+mod wishes;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -32,10 +38,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use self::ack::AckWait;
+use self::advice::Advice;
 use self::deadline::Terms;
 use self::eviction::Evictions;
-use self::grace::LEAST_GRACE;
-use self::holds::{Holds, Pending};
+use self::holds::Pending;
 use self::item::{Item, ItemKey, LifeCycle};
 use self::items::{Items, Synced};
 pub use self::observed::Observed;
@@ -71,6 +77,7 @@ pub struct Drain {
     phases: Phases,
     evictions: Evictions,
     ack: AckWait,
+    advice: Advice,
     volumes: Volumes,
     verdict: Verdict,
     has_requested_pdbs: bool,
@@ -96,6 +103,7 @@ impl Drain {
             phases: Phases::new(settings.clone(), standalone),
             evictions: Evictions::default(),
             ack: AckWait::new(&settings, standalone),
+            advice: Advice::default(),
             volumes: Volumes::default(),
             verdict: Verdict::new(now),
             has_requested_pdbs: false,
@@ -137,6 +145,7 @@ impl Drain {
         self.terms.window.start = now;
         self.phases.rewind();
         self.ack.reset();
+        self.advice = Advice::default();
         self.verdict.reopen(now);
     }
 
@@ -185,6 +194,7 @@ impl Drain {
                 self.evictions.check_for_stall(step, uid, item, &self.terms);
             }
         }
+        self.advice.poll(now, seen, &self.id, self.standalone);
         let mounted_volumes = self.volumes.mounted(step, &self.items, seen);
         let pending = Pending {
             ack: self.ack.is_pending(seen),
@@ -219,82 +229,6 @@ impl Drain {
         let unread = !self.standalone && seen.pods_heard.is_none() && seen.pods_error.is_none();
         let limit = (self.first_known + FIRST_LIST_WAIT).min(self.terms.window.latest_start());
         unread && !step.reached(limit)
-    }
-
-    fn holds<'a>(&'a self, seen: &'a Observed, pending: Pending) -> Holds<'a> {
-        Holds::new(
-            &self.settings,
-            seen,
-            self.terms.window,
-            self.standalone,
-            pending,
-        )
-    }
-
-    /// The running items whose phase has started and that nothing holds, in the order to stop them.
-    fn due_items(&self, step: &mut Step, seen: &Observed, pending: Pending) -> Vec<ItemKey> {
-        let holds = self.holds(seen, pending);
-        let mut is_due = |key: &ItemKey, item: &Item| {
-            let freeze = seen
-                .pod_of(key)
-                .and_then(|pod| self.terms.due_for_freeze(pod, item.grace));
-            freeze.is_some_and(|at| step.reached(at))
-                || (self.phases.has_started(item.phase)
-                    && !holds.is_held(&mut step.alarm, key, item))
-        };
-        let running = self.items.iter().filter(|(_, item)| item.is_running());
-        let mut due: Vec<_> = running.filter(|(key, item)| is_due(key, item)).collect();
-        // The longest waiting go first, so that retries cannot starve a pod that has had no turn.
-        due.sort_by_cached_key(|(key, item)| {
-            let is_this = |task: &Task| matches!(key, ItemKey::Task(name) if *name == task.name);
-            let place_in_config = self.items.tasks().iter().position(is_this);
-            (
-                item.requests.evict.last_failure,
-                item.phase,
-                place_in_config,
-            )
-        });
-        due.into_iter().map(|(key, _)| key.clone()).collect()
-    }
-
-    fn stop_due_items(
-        &mut self,
-        step: &mut Step,
-        seen: &Observed,
-        pending: Pending,
-        limit: &mut RequestLimit,
-    ) -> Vec<Task> {
-        let mut started_tasks = Vec::new();
-        for key in self.due_items(step, seen, pending) {
-            match &key {
-                ItemKey::Pod(uid) => {
-                    if let Some((pod, item)) = seen.pods.get(uid).zip(self.items.get_mut(&key))
-                        && self
-                            .evictions
-                            .poll(step, pod, item, seen, &self.terms, limit)
-                    {
-                        self.items.loop_guard.on_evicted(pod);
-                    }
-                }
-                ItemKey::Task(name) => started_tasks.extend(self.start_task(step, name)),
-                ItemKey::GonePod(_) => {}
-            }
-        }
-        started_tasks
-    }
-
-    fn start_task(&mut self, step: &mut Step, name: &str) -> Option<Task> {
-        let now = step.now.mono;
-        let window = self.terms.window;
-        let task = self.items.tasks().iter().find(|t| t.name == name)?.clone();
-        let item = self.items.get_mut(&ItemKey::Task(name.into()))?;
-        item.on_task_started(now, item.grace.granted(window, now));
-        step.act(Action::Run {
-            task: task.clone(),
-            // systemd has its own timeout for a unit. A command has the rest of the window.
-            limit: window.stop_by.since(now).max(LEAST_GRACE),
-        });
-        Some(task)
     }
 
     fn request_pdbs(&mut self, step: &mut Step, seen: &Observed) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::protocol::{ItemRecord, Notice, Outcome};
+use crate::protocol::{ItemRecord, Notice, Outcome, PodOffer};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
@@ -14,6 +14,7 @@ pub struct Report {
     /// The pods, units and commands, in the order of their phases.
     pub rows: Vec<Row>,
     pub left_alone: Vec<LeftAlone>,
+    pub annotation_problems: Vec<AnnotationProblem>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,6 +26,20 @@ pub struct Row {
     pub has_volume: bool,
     /// How long after the start the pod is deleted, if its evictions are still refused.
     pub override_after: Option<Duration>,
+    /// What the agent lets the controller do with the pod.
+    pub offer: Option<PodOffer>,
+    /// Why the agent allows no replacement before the pod's SIGTERM.
+    pub not_offered: Option<&'static str>,
+    /// How long after the start a wait for the pod's replacement would end, at the latest.
+    pub held_until: Option<Duration>,
+}
+
+/// A `lastcall/*` annotation that the drain ignores.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AnnotationProblem {
+    /// The pod, as `namespace/name`.
+    pub pod: String,
+    pub problem: String,
 }
 
 /// A pod that the drain does not stop.

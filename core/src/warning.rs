@@ -14,6 +14,7 @@ use jiff::Timestamp;
 
 pub(crate) use self::recall::{recall, recorded_deadline};
 pub(crate) use self::set::WarningSet;
+use crate::config::Approve;
 use crate::protocol::{Reason, Source};
 use crate::time::{Moment, Now};
 
@@ -65,6 +66,17 @@ impl Warning {
         }
     }
 
+    /// Whether `policy` and the cloud both allow the event to be started early.
+    pub(crate) fn allows_approval(&self, policy: Approve) -> bool {
+        let by_policy = match policy {
+            Approve::Never => false,
+            Approve::User => self.by_user,
+            Approve::Always => true,
+        };
+        let is_scheduled = matches!(self.timing, Timing::At(_) | Timing::Within(_));
+        by_policy && is_scheduled && self.can_approve
+    }
+
     fn is_understood(&self) -> bool {
         self.reason != Reason::Unknown && self.timing != Timing::Unknown
     }
@@ -109,6 +121,26 @@ pub(crate) struct ActiveWarning {
     pub deadline: Now,
     /// When the warning first called for a drain by this deadline.
     pub since: Moment,
+    /// Someone is waiting for the event, which the agent would approve after a clean drain.
+    pub would_be_approved: bool,
+}
+
+#[cfg(test)]
+impl ActiveWarning {
+    /// A Spot eviction that is announced at boot, with 30 s of notice.
+    pub fn preempt() -> Self {
+        Self {
+            source: Source::Imds,
+            reason: Reason::SpotEviction,
+            event_id: None,
+            deadline: Now {
+                mono: Moment(30_000),
+                wall: Timestamp::UNIX_EPOCH,
+            },
+            since: Moment(0),
+            would_be_approved: false,
+        }
+    }
 }
 
 /// A change that is worth reporting.

@@ -120,6 +120,34 @@ impl Telemetry {
                 let why = item.note.as_deref().unwrap_or_default();
                 warn!("cannot evict {} yet: {why}", item.name);
             }
+            Observation::Held {
+                pod_name,
+                reason,
+                left,
+            } => {
+                info!("{pod_name} waits for {reason}, for at most {}", span(*left));
+            }
+            Observation::BadAnnotation {
+                pod_uid,
+                pod_name,
+                problem,
+            } => {
+                warn!("{pod_name}: {problem}");
+                if let Some((recorder, (namespace, name))) =
+                    self.recorder.as_ref().zip(pod_name.split_once('/'))
+                {
+                    recorder.record(events::Event {
+                        about: Subject::Pod {
+                            namespace: namespace.into(),
+                            name: name.into(),
+                            uid: pod_uid.clone(),
+                        },
+                        warning: true,
+                        reason: "BadAnnotation",
+                        message: problem.clone(),
+                    });
+                }
+            }
             Observation::Ended(item) => self.ended(item),
             Observation::Acked {
                 result: AckResult::Failed,

@@ -1,14 +1,16 @@
 //! When an event is approved, which lets the cloud start it before its deadline.
+//!
+//! The event's `approve` setting must allow it, it must affect this VM alone, and the drain must have
+//! been clean and acked.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::action::{Action, Step};
-use crate::config::{Approve, Settings};
 use crate::drain::Drain;
 use crate::protocol::Outcome;
 use crate::time::Moment;
-use crate::warning::{Timing, Warning, WarningSet};
+use crate::warning::WarningSet;
 
 const RETRY: Duration = Duration::from_secs(2);
 
@@ -38,9 +40,9 @@ impl Approvals {
     }
 
     /// Approves each event that allows it. The drain must have earned that.
-    pub fn poll(&mut self, step: &mut Step, warnings: &WarningSet, settings: &Settings) {
+    pub fn poll(&mut self, step: &mut Step, warnings: &WarningSet) {
         for (event, warning) in warnings.draining_events() {
-            if !is_allowed(warning, settings.events.policy(event.reason).approve) {
+            if !event.would_be_approved {
                 continue;
             }
             let key = warning.id.to_ascii_lowercase();
@@ -77,21 +79,12 @@ impl Approvals {
     }
 }
 
-fn is_allowed(warning: &Warning, policy: Approve) -> bool {
-    let by_policy = match policy {
-        Approve::Never => false,
-        Approve::User => warning.by_user,
-        Approve::Always => true,
-    };
-    let is_scheduled = matches!(warning.timing, Timing::At(_) | Timing::Within(_));
-    by_policy && is_scheduled && warning.can_approve
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::{Approve, Settings};
     use crate::protocol::Reason;
-    use crate::warning::Warnings;
+    use crate::warning::{Timing, Warning, Warnings};
 
     fn terminate() -> Warning {
         let timing = Timing::Within(Duration::from_mins(5));
@@ -103,23 +96,23 @@ mod tests {
 
     #[test]
     fn the_policy_the_status_and_the_other_vms_can_each_forbid_an_approval() {
-        assert!(is_allowed(&terminate(), Approve::Always));
-        assert!(!is_allowed(&terminate(), Approve::User));
-        assert!(is_allowed(
+        assert!(Warning::allows_approval(&terminate(), Approve::Always));
+        assert!(!Warning::allows_approval(&terminate(), Approve::User));
+        assert!(Warning::allows_approval(
             &Warning {
                 by_user: true,
                 ..terminate()
             },
             Approve::User
         ));
-        assert!(!is_allowed(
+        assert!(!Warning::allows_approval(
             &Warning {
                 timing: Timing::Started,
                 ..terminate()
             },
             Approve::Always
         ));
-        assert!(!is_allowed(
+        assert!(!Warning::allows_approval(
             &Warning {
                 can_approve: false,
                 ..terminate()
@@ -140,7 +133,7 @@ mod tests {
         warnings.active(&mut Step::at(0).alarm, &settings);
         let sends = |approvals: &mut Approvals, ms| {
             let mut step = Step::at(ms);
-            approvals.poll(&mut step, &warnings, &settings);
+            approvals.poll(&mut step, &warnings);
             step.finish().actions == [Action::Approve("ID".into())]
         };
         let approvals = &mut Approvals::default();

@@ -32,7 +32,7 @@ impl AgentState {
             self.on_finished(step);
         }
         if earns_approval {
-            self.approvals.poll(step, &self.warnings, &self.settings);
+            self.approvals.poll(step, &self.warnings);
         }
         if is_over && self.warnings.shutdown().is_none() {
             self.power_off.poll(step, warnings, &self.settings);
@@ -64,7 +64,7 @@ impl AgentState {
         if is_new || resumed {
             let outline = drain.outline(&self.options.boot_id, None, self.undo.names());
             step.emit(Observation::DrainStarted {
-                notice: drain.with_items(outline).into(),
+                notice: drain.with_items(outline, &self.seen).into(),
                 left,
                 resumed,
             });
@@ -117,7 +117,7 @@ impl AgentState {
             taint: self.settings.taint,
             extra_labels: self.settings.extra_labels.clone(),
         };
-        let with_items = |outline| drain.with_items(outline);
+        let with_items = |outline| drain.with_items(outline, &self.seen);
         self.marks.mark(step, node, outline, with_items, marks);
     }
 

@@ -220,7 +220,13 @@ fn urgent_fields(notice: &Notice) -> impl PartialEq {
     let stage = notice.progress.as_ref().map(|p| (p.outcome, &p.phase));
     let shutdown = notice.monotonic.map(|times| times.shutdown_ms);
     let origin = (&notice.id, notice.source, &notice.event_ids);
-    (origin, shutdown, stage, &notice.added.tasks)
+    (
+        origin,
+        shutdown,
+        stage,
+        &notice.added.tasks,
+        notice.pods.is_some(),
+    )
 }
 
 #[cfg(test)]

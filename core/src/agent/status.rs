@@ -22,7 +22,7 @@ impl AgentState {
 
     /// The notice of the present drain, whether or not it has reached the Node.
     pub fn notice(&self) -> Option<Notice> {
-        let mut notice = self.drain.as_ref()?.with_items(self.outline()?);
+        let mut notice = self.drain.as_ref()?.with_items(self.outline()?, &self.seen);
         // Only the write to the Node works out which marks are lastcall's own.
         if let Some(written) = self.seen.notice().filter(|written| written.id == notice.id) {
             notice.added.labels.clone_from(&written.added.labels);

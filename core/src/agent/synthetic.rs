@@ -53,6 +53,7 @@ impl SyntheticWarning {
             event_id: None,
             deadline,
             since: now.mono,
+            would_be_approved: false,
         });
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::grace::Grace;
+use super::max_hold::MaxHold;
 use super::pdb_override::PdbOverride;
 use super::scope::Scope;
 use super::window::{START_ALL_PHASES_BEFORE, Window};
@@ -25,6 +26,7 @@ pub struct Terms {
     /// When the drain is judged, whatever is still running.
     pub verdict_at: Moment,
     pub event_ids: Vec<String>,
+    pub max_hold: MaxHold,
     /// The Freezes that overlap a warning which ends the VM.
     freezes: Vec<(Scope, Window)>,
 }
@@ -47,11 +49,13 @@ impl Terms {
             window: Window {
                 start,
                 stop_by: start,
+                margin: Duration::ZERO,
             },
             scope: Scope::Pods(Vec::new()),
             pdb_override: PdbOverride::default(),
             verdict_at: Moment(0),
             event_ids: Vec::new(),
+            max_hold: MaxHold::default(),
             freezes: Vec::new(),
         }
     }
@@ -93,6 +97,7 @@ impl Terms {
         let window = |warning: &ActiveWarning| Window {
             start,
             stop_by: warning.deadline.mono - settings.margin,
+            margin: settings.margin,
         };
         let freezes = open
             .iter()
@@ -108,6 +113,7 @@ impl Terms {
             pdb_override: PdbOverride::new(in_force.map(|w| (w, window(w))), settings),
             verdict_at: verdict_at(earliest),
             event_ids: event_ids.take(MAX_EVENT_IDS).collect(),
+            max_hold: MaxHold::new(warnings, settings),
             freezes,
         };
         revision

@@ -96,7 +96,7 @@ impl Evictions {
 
     fn eviction_is_due(&self, step: &mut Step, pod: &Pod, item: &Item, terms: &Terms) -> bool {
         let requests = &item.requests;
-        let delete_at = terms.pdb_override.delete_at(pod);
+        let delete_at = terms.pdb_override.delete_at(pod, item.wishes.as_deref());
         if let Some(sent) = requests.evict.in_flight {
             // If both copies arrive, they spend two of a budget's allowances. So there is no second
             // one while others under the budget succeed, nor while the pod can afford to wait.
@@ -121,7 +121,7 @@ fn delete_is_due(step: &mut Step, pod: &Pod, item: &Item, terms: &Terms) -> bool
     item.requests.is_obstructed()
         && terms
             .pdb_override
-            .delete_at(pod)
+            .delete_at(pod, item.wishes.as_deref())
             .is_some_and(|at| step.reached(at))
         && resend_at.is_none_or(|at| step.reached(at))
         && has_paused(step, attempts.last_failure, terms)

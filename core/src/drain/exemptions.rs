@@ -2,6 +2,7 @@
 
 use crate::config::{DaemonSets, Settings};
 use crate::pod::{Pod, PodState, Role};
+use crate::pod_preferences::asks_to_be_skipped;
 
 /// The priority of the class `system-node-critical`.
 const NODE_CRITICAL: i32 = 2_000_001_000;
@@ -16,6 +17,8 @@ pub enum Exemption {
     Finished,
     #[strum(to_string = "matches `skip`")]
     Skipped,
+    #[strum(to_string = "has the label `cluster.x-k8s.io/drain: skip`")]
+    SkippedByLabel,
     #[strum(to_string = "a DaemonSet pod, and `daemonSets` is `keep`")]
     DaemonSet,
     #[strum(to_string = "a system-node-critical DaemonSet pod")]
@@ -41,6 +44,7 @@ pub fn exemption(pod: &Pod, settings: &Settings) -> Option<Exemption> {
         Role::Mirror => Some(Exemption::Mirror),
         _ if matches!(pod.state, PodState::Ended { .. }) => Some(Exemption::Finished),
         _ if skipped => Some(Exemption::Skipped),
+        _ if asks_to_be_skipped(pod) => Some(Exemption::SkippedByLabel),
         Role::DaemonSet if settings.daemon_sets == DaemonSets::Keep => Some(Exemption::DaemonSet),
         Role::DaemonSet if pod.priority >= NODE_CRITICAL => Some(Exemption::NodeCritical),
         _ => None,

@@ -71,7 +71,11 @@ impl Grace {
 
     /// The last moment for a request that leaves the whole grace period.
     pub fn last_moment(self, window: Window) -> Moment {
-        let mut needed = self.own.saturating_add(REQUEST_SLACK);
+        self.leaving(self.own.saturating_add(REQUEST_SLACK), window)
+    }
+
+    /// The last moment for a request that is granted `needed`, with time for the unmount besides.
+    pub fn leaving(self, mut needed: Duration, window: Window) -> Moment {
         if self.has_volume && needed >= UNMOUNT_IF_LEFT {
             needed = needed.saturating_add(UNMOUNT);
         }

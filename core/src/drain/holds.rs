@@ -1,20 +1,33 @@
 //! Why an item waits although its phase has started. Every hold has a reason and a latest time.
 
+use super::advice::Advice;
+use super::deadline::Terms;
 use super::item::{Item, ItemKey};
 use super::observed::Observed;
-use super::window::Window;
 use crate::config::{HoldPods, Settings};
 use crate::pod::{Pod, Role};
+use crate::pod_preferences::waits_for_completion;
 use crate::time::{Alarm, Moment};
 
 /// What an item can wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Hold {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+pub enum Hold {
+    /// The pod has asked to be stopped as late as still leaves it its whole grace period.
+    #[strum(to_string = "its last moment, as it asks")]
+    StopLate,
+    /// The controller says that the pod's workload or budget needs it until a replacement is Ready.
+    #[strum(to_string = "its replacement")]
+    Replacement,
     /// A serving pod keeps running until the node is out of its load balancers.
+    #[strum(to_string = "the ack")]
     Ack,
     /// A DaemonSet pod keeps running until the other pods' disks are unmounted, since it may be the
     /// storage plugin.
+    #[strum(to_string = "the other pods' unmounts")]
     Unmount,
+    /// A Deployment's pod waits a moment, in case the controller wants to hold it.
+    #[strum(to_string = "the controller's first answer")]
+    FirstAnswer,
 }
 
 /// What the drain is still waiting for.
@@ -28,7 +41,8 @@ pub struct Pending {
 pub struct Holds<'a> {
     settings: &'a Settings,
     seen: &'a Observed,
-    window: Window,
+    terms: &'a Terms,
+    advice: &'a Advice,
     standalone: bool,
     pending: Pending,
 }
@@ -37,42 +51,82 @@ impl<'a> Holds<'a> {
     pub fn new(
         settings: &'a Settings,
         seen: &'a Observed,
-        window: Window,
+        terms: &'a Terms,
+        advice: &'a Advice,
         standalone: bool,
         pending: Pending,
     ) -> Self {
         Self {
             settings,
             seen,
-            window,
+            terms,
+            advice,
             standalone,
             pending,
         }
     }
 
-    /// Whether the item has to wait now. An item that has been sent a request is never held again.
-    pub fn is_held(&self, alarm: &mut Alarm, key: &ItemKey, item: &Item) -> bool {
-        let mut holds = [Hold::Ack, Hold::Unmount].into_iter();
-        item.first_request().is_none()
-            && holds
-                .any(|hold| self.applies(hold, key, item) && !alarm.reached(self.ends(hold, item)))
+    /// What the item has to wait for now, and until when at the latest.
+    pub fn on(&self, alarm: &mut Alarm, key: &ItemKey, item: &Item) -> Option<(Hold, Moment)> {
+        <Hold as strum::VariantArray>::VARIANTS
+            .iter()
+            .find_map(|&hold| {
+                let ends = self
+                    .ends(hold, item)
+                    .filter(|_| self.applies(hold, key, item))?;
+                (!alarm.reached(ends)).then_some((hold, ends))
+            })
     }
 
     fn applies(&self, hold: Hold, key: &ItemKey, item: &Item) -> bool {
+        let pod = self.seen.pod_of(key);
+        let wishes = item.wishes.as_ref();
         match hold {
+            // A refused eviction has changed nothing, so the controller can still hold the pod.
+            Hold::Replacement => {
+                let is_advised = pod.is_some_and(|pod| self.advice.about(&pod.uid).hold.is_some());
+                is_advised && !item.requests.evict.may_have_worked()
+            }
+            _ if item.first_request().is_some() => false,
+            Hold::StopLate => {
+                wishes.is_some_and(|wishes| wishes.preferences.stop_late)
+                    && (self.terms.max_hold.allows_stopping_late()
+                        || pod.is_some_and(waits_for_completion))
+            }
             Hold::Ack => self.pending.ack && self.waits_for_ack(key),
             Hold::Unmount => self.pending.unmounts && item.is_daemon_set,
+            Hold::FirstAnswer => {
+                pod.is_some_and(|pod| pod.ready)
+                    && wishes.is_some_and(|wishes| wishes.offer.replace)
+            }
         }
     }
 
-    /// The latest time of a hold.
-    fn ends(&self, hold: Hold, item: &Item) -> Moment {
-        let window = self.window;
-        let wanted = match hold {
-            Hold::Ack => window.start + self.settings.ack.hold_for.min(window.length() / 3),
-            Hold::Unmount => item.grace.last_moment(window).max(window.halfway()),
-        };
-        wanted.min(window.latest_start())
+    /// The latest time of a hold, if the item can have such a hold at all.
+    pub fn ends(&self, hold: Hold, item: &Item) -> Option<Moment> {
+        let window = self.terms.window;
+        let max_hold = window.start + self.terms.max_hold.longest();
+        Some(match hold {
+            Hold::StopLate => item.grace.last_moment(window).min(max_hold),
+            Hold::Replacement => item
+                .wishes
+                .as_ref()?
+                .stop_time
+                .hold_ends(window)
+                .min(max_hold),
+            Hold::Ack => {
+                let longest = self.settings.ack.hold_for.min(window.length() / 3);
+                (window.start + longest).min(window.latest_start())
+            }
+            Hold::Unmount => {
+                let wanted = item.grace.last_moment(window).max(window.halfway());
+                wanted.min(window.latest_start())
+            }
+            Hold::FirstAnswer => {
+                let awaited_until = self.advice.awaited_until(window, self.settings)?;
+                awaited_until.min(self.ends(Hold::Replacement, item)?)
+            }
+        })
     }
 
     /// Whether the item is one that keeps running until the node is out of its load balancers.
@@ -101,7 +155,9 @@ impl<'a> Holds<'a> {
 mod tests {
     use std::time::Duration;
 
+    use super::super::window::Window;
     use super::*;
+    use crate::warning::ActiveWarning;
 
     /// When the hold of a pod with 30 s of grace ends, in a window of this many seconds.
     fn held_until(role: Role, pending: Pending, window: u64) -> Option<Moment> {
@@ -113,9 +169,12 @@ mod tests {
         let mut seen = Observed::default();
         seen.pods.insert(pod.uid.clone(), pod.clone());
         let settings = Settings::default();
-        let holds = Holds::new(&settings, &seen, Window::of(window), false, pending);
+        let mut terms = Terms::empty(&ActiveWarning::preempt(), Moment(0));
+        terms.window = Window::of(window);
+        let advice = Advice::default();
+        let holds = Holds::new(&settings, &seen, &terms, &advice, false, pending);
         let mut alarm = Alarm::new(Moment(0));
-        holds.is_held(
+        holds.on(
             &mut alarm,
             &ItemKey::Pod(pod.uid.clone()),
             &Item::for_pod(&pod, 0),

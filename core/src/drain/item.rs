@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::grace::Grace;
 use super::requests::{EvictionState, Requests};
+use super::wishes::Wishes;
 use crate::pod::{Answer, Pod, PodState, Role, Verb};
 use crate::protocol::{Ending, ItemKind, ItemRecord, StoppedBy};
 use crate::task::{Task, TaskKind};
@@ -61,6 +62,8 @@ pub struct Item {
     pub phase: usize,
     pub grace: Grace,
     pub requests: Requests,
+    /// Only a pod that the drain has seen for itself has wishes.
+    pub wishes: Option<Box<Wishes>>,
     pub is_daemon_set: bool,
     /// The pod's PersistentVolumeClaims, as `namespace/name`.
     pub claims: Vec<String>,
@@ -81,6 +84,8 @@ pub struct Item {
 /// Which of an item's changes have been emitted, so that none is emitted twice.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reported {
+    pub bad_annotations: bool,
+    pub held: bool,
     pub failure: bool,
     pub stopping: bool,
     pub ended: bool,
@@ -94,6 +99,7 @@ impl Item {
             phase,
             grace,
             requests: Requests::default(),
+            wishes: None,
             is_daemon_set: false,
             claims: Vec::new(),
             given_up_at: None,

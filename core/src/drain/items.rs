@@ -10,6 +10,7 @@ use super::observed::Observed;
 use super::phase_assignment::phase_of;
 use super::scope::Scope;
 use super::stuck_pods;
+use super::wishes::Wishes;
 use crate::action::{Observation, Step};
 use crate::config::Settings;
 use crate::pod::{Pod, PodState};
@@ -145,7 +146,7 @@ impl Items {
                 self.exempt.insert(pod.uid.clone(), exemption);
                 continue;
             }
-            let mut item = Item::for_pod(pod, phase_of(pod, &self.settings.phases));
+            let mut item = item_for(pod, &self.settings);
             item.given_up_at = stuck_pods::given_up_at(pod, started);
             self.loop_guard.on_taken_on(now, pod);
             self.items.insert(ItemKey::Pod(pod.uid.clone()), item);
@@ -273,7 +274,7 @@ impl Items {
             let is_the_same = |pod: &&&Pod| pod.state != PodState::Running || record.by.is_none();
             if let Some(pod) = by_name.get(&record.name).filter(is_the_same) {
                 let entry = self.items.entry(ItemKey::Pod(pod.uid.clone()));
-                let item = entry.or_insert_with(|| Item::for_pod(pod, phase));
+                let item = entry.or_insert_with(|| item_for(pod, &self.settings));
                 if pod.state != PodState::Running {
                     item.resume(record, start);
                 }
@@ -304,6 +305,17 @@ impl Items {
     pub fn emit_changes(&mut self, step: &mut Step, start: Moment) {
         for (key, item) in &mut self.items {
             let record = |item: &Item| Box::new(record(item, &self.settings, start));
+            if let (ItemKey::Pod(uid), Some(wishes)) = (key, &item.wishes)
+                && !std::mem::replace(&mut item.reported.bad_annotations, true)
+            {
+                for problem in &wishes.preferences.problems {
+                    step.emit(Observation::BadAnnotation {
+                        pod_uid: uid.clone(),
+                        pod_name: item.name.clone(),
+                        problem: problem.clone(),
+                    });
+                }
+            }
             if item.is_running() && item.note().is_some() && !item.reported.failure {
                 item.reported.failure = true;
                 step.emit(Observation::EvictionFailed(record(item)));
@@ -323,6 +335,17 @@ impl Items {
             }
         }
     }
+}
+
+fn item_for(pod: &Pod, settings: &Settings) -> Item {
+    let wishes = Wishes::of(pod, settings);
+    let phase = wishes
+        .preferences
+        .phase
+        .unwrap_or_else(|| phase_of(pod, &settings.phases));
+    let mut item = Item::for_pod(pod, phase);
+    item.wishes = Some(wishes.into());
+    item
 }
 
 /// The item as it is stored in the notice.

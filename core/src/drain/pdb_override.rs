@@ -1,13 +1,19 @@
 //! When a PodDisruptionBudget is overridden: a pod that cannot be evicted is deleted at the last
 //! moment that still leaves it a clean stop.
 
+use std::time::Duration;
+
 use super::grace::Grace;
 use super::scope::Scope;
 use super::window::Window;
+use super::wishes::{Replacement, Wishes};
 use crate::config::{Budgets, Settings};
 use crate::pod::Pod;
 use crate::time::Moment;
 use crate::warning::ActiveWarning;
+
+/// After a replacement has become Ready, the budget's status gets this long to count it.
+const BUDGET_CATCHES_UP: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PdbOverride {
@@ -34,37 +40,44 @@ impl PdbOverride {
     }
 
     /// When the pod is deleted, if it has not been evicted by then. Without a moment, its budget holds.
-    pub fn delete_at(&self, pod: &Pod) -> Option<Moment> {
+    ///
+    /// While a replacement is starting the budget will soon relent, so it holds for longer.
+    pub fn delete_at(&self, pod: &Pod, wishes: Option<&Wishes>) -> Option<Moment> {
+        let moment = |window: Window| {
+            let usual = Grace::of_pod(pod).patience_ends(window);
+            let Some(wishes) = wishes else { return usual };
+            let latest = wishes.stop_time.budget_holds_until(window);
+            match wishes.replacement {
+                Replacement::None => usual,
+                Replacement::Starting => usual.max(latest),
+                Replacement::Settled(at) => usual.max(latest.min(at + BUDGET_CATCHES_UP)),
+            }
+        };
         self.allowed
             .iter()
             .filter(|(scope, _)| scope.covers(pod))
-            .map(|(_, window)| Grace::of_pod(pod).patience_ends(*window))
+            .map(|(_, window)| moment(*window))
             .min()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
-    use crate::action::Step;
     use crate::protocol::{Reason, Source};
 
     fn delete_at(source: Source, reason: Reason, grace: u64) -> Option<Moment> {
         let warning = ActiveWarning {
             source,
             reason,
-            event_id: None,
-            deadline: Step::at(30_000).now,
-            since: Moment(0),
+            ..ActiveWarning::preempt()
         };
         let pod = Pod {
             grace: Duration::from_secs(grace),
             ..Pod::default()
         };
         let warnings = [(&warning, Window::of(28))].into_iter();
-        PdbOverride::new(warnings, &Settings::default()).delete_at(&pod)
+        PdbOverride::new(warnings, &Settings::default()).delete_at(&pod, None)
     }
 
     #[test]

@@ -155,10 +155,10 @@ fn handover(
     in_grace_until: Moment,
 ) -> Moment {
     let total = weight.saturating_add(later.weight).as_millis().max(1);
-    let share = window.stop_by.since(began).as_millis() * weight.as_millis() / total;
+    let share = window.phases_end().since(began).as_millis() * weight.as_millis() / total;
     let share = Duration::from_millis(share.try_into().unwrap_or(u64::MAX));
     let overrun = in_grace_until.min(window.stop_by - later.needed);
-    (began + share).max(overrun).min(window.latest_start())
+    (began + share).max(overrun).min(window.last_handover())
 }
 
 /// Until when an item may make its phase run over. A pod that could not be evicted never may.

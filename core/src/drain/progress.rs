@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::Drain;
-use super::holds::Pending;
+use super::holds::{Hold, Pending};
 use super::item::{Item, ItemKey};
 use super::items::record;
 use super::observed::Observed;
-use crate::protocol::{Monotonic, Notice, Progress};
-use crate::report::{LeftAlone, Report, Row};
+use super::{Drain, offer};
+use crate::protocol::{Monotonic, Notice, Offer, Outcome, Progress};
+use crate::report::{AnnotationProblem, LeftAlone, Report, Row};
 use crate::time::Moment;
 
 impl Drain {
@@ -49,11 +49,20 @@ impl Drain {
         });
         notice.added.tasks = undo;
         notice.progress = Some(progress);
+        notice.pods = self.advice.is_requested().then(Offer::new);
         notice
     }
 
-    /// Adds the items to an outline.
-    pub fn with_items(&self, mut notice: Notice) -> Notice {
+    /// Adds the items and the offer to an outline.
+    pub fn with_items(&self, mut notice: Notice, seen: &Observed) -> Notice {
+        if notice.pods.is_some() && self.outcome() != Some(Outcome::Cancelled) {
+            notice.pods = Some(offer::build(
+                &self.items,
+                seen,
+                &self.settings,
+                notice.reason,
+            ));
+        }
         let sorted = self.sorted_items().into_iter();
         let records = sorted.map(|(_, item)| record(item, &self.settings, self.started.mono));
         let items = records.chain(self.items.unmatched_records()).collect();
@@ -66,10 +75,18 @@ impl Drain {
         let start = self.started.mono;
         let holds = self.holds(seen, Pending::default());
         let row = |(key, item): (&ItemKey, &Item)| {
-            let delete_at = seen
-                .pod_of(key)
-                .and_then(|pod| self.terms.pdb_override.delete_at(pod));
+            let delete_at = seen.pod_of(key).and_then(|pod| {
+                self.terms
+                    .pdb_override
+                    .delete_at(pod, item.wishes.as_deref())
+            });
+            let wishes = item.wishes.as_deref();
+            let may_be_held = wishes.is_some_and(|wishes| wishes.offer.replace);
+            let held_until = holds.ends(Hold::Replacement, item).filter(|_| may_be_held);
             Row {
+                offer: wishes.map(|wishes| wishes.offer),
+                not_offered: wishes.and_then(|wishes| wishes.not_replaced),
+                held_until: held_until.map(|at| at.since(start)),
                 record: record(item, &self.settings, start),
                 own_grace: Some(item.grace.own()).filter(|grace| *grace != Duration::MAX),
                 waits_for_ack: self.ack.is_required() && holds.waits_for_ack(key),
@@ -83,6 +100,7 @@ impl Drain {
             usable: self.terms.window.stop_by.since(start),
             rows: self.sorted_items().into_iter().map(row).collect(),
             left_alone: self.left_alone(seen),
+            annotation_problems: self.annotation_problems(),
         }
     }
 
@@ -90,6 +108,23 @@ impl Drain {
         let mut items: Vec<_> = self.items.iter().collect();
         items.sort_by_key(|(_, item)| (item.phase, item.kind, &item.name));
         items
+    }
+
+    fn annotation_problems(&self) -> Vec<AnnotationProblem> {
+        let mut problems = Vec::new();
+        for (_, item) in self.sorted_items() {
+            for problem in item
+                .wishes
+                .iter()
+                .flat_map(|wishes| &wishes.preferences.problems)
+            {
+                problems.push(AnnotationProblem {
+                    pod: item.name.clone(),
+                    problem: problem.clone(),
+                });
+            }
+        }
+        problems
     }
 
     fn left_alone(&self, seen: &Observed) -> Vec<LeftAlone> {

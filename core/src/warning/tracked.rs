@@ -54,6 +54,7 @@ impl TrackedWarning {
             event_id: None,
             deadline,
             since,
+            would_be_approved: false,
         };
         Self {
             facts,
@@ -75,6 +76,9 @@ impl TrackedWarning {
 
     /// Whether the warning calls for a drain now.
     pub fn poll(&mut self, alarm: &mut Alarm, settings: &Settings) -> bool {
+        let policy = settings.events.policy(self.facts.reason).approve;
+        let sighting = self.last_seen.as_ref();
+        self.facts.would_be_approved = sighting.is_some_and(|w| w.allows_approval(policy));
         let is_near = |start| start < alarm.now() + LEAST_POSTPONEMENT;
         if self.state == WarningState::Draining && !self.drain_start(settings).is_some_and(is_near)
         {

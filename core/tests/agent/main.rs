@@ -4,6 +4,7 @@ mod bench;
 mod case;
 mod changed_events;
 mod faults;
+mod holds;
 mod lock;
 mod loops;
 mod notices;

@@ -136,7 +136,8 @@ fn phases_start_in_order_and_every_pod_is_asked_in_its_own() {
                 let is_its_own = |index| index == phase || (may_move && index > phase);
                 let (phase, began) = *phases.iter().find(|(index, _)| is_its_own(*index)).unwrap();
                 assert!(began >= ms(settings.phases[phase].after).min(last_call));
-                let latest = last_call + PACE * run.case.pods.len() as u64;
+                // On a short notice the phases may use the first 8 s to keep their order.
+                let latest = last_call.max(8000) + PACE * run.case.pods.len() as u64;
                 assert!((began..=latest).contains(&asked), "{pod:?} at {asked}");
             }
         }

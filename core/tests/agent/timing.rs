@@ -123,8 +123,17 @@ fn a_phase_waits_for_its_after_but_not_past_the_last_call() {
 }
 
 #[test]
-fn a_short_notice_stops_everything_together_with_five_seconds() {
-    for notice in [event("Preempt", 6000), started("Preempt")] {
+fn a_short_notice_keeps_the_order_and_splits_the_time_evenly() {
+    let quick = Case::new("", three(30, 1000)).preempt(10_000).run();
+    assert_eq!(quick.starts(ABC), [0, 1000, 2000]);
+    let slow = Case::new("", three(30, NEVER)).preempt(9000).run();
+    let asked = ABC.map(|name| slow.asked(name).unwrap());
+    assert_eq!(asked, [(0, 7), (3000, 5), (6000, 5)]);
+}
+
+#[test]
+fn under_six_seconds_everything_stops_together_with_five_seconds() {
+    for notice in [event("Preempt", 5900), started("Preempt")] {
         let case = Case::new("", three(60, NEVER).map(Workload::serving));
         let run = case.ack_after(NEVER).imds(0, [notice]).run();
         assert_eq!(ABC.map(|name| run.asked(name)), [Some((0, 5)); 3]);

@@ -121,6 +121,8 @@ impl World {
             name,
             ..Pod::default()
         };
+        // Pods with no owner and the same labels would pass for one workload.
+        pod.labels.insert("name".into(), pod.name.clone());
         if self.rng.bool() {
             pod.labels.insert("serving".into(), String::new());
         }
