@@ -48,7 +48,7 @@ fn each_pod_has_its_phase_time_and_grace_or_a_reason() {
 #[test]
 fn the_notice_the_event_and_a_tag_change_the_plan() {
     let example = read(EXAMPLE);
-    let short = plan_of(&example, &["--notice", "9"]);
+    let short = plan_of(&example, &["--notice", "5"]);
     let short_items = short["items"].as_array().unwrap();
     assert!(
         short_items
