@@ -4,25 +4,27 @@ use lastcall_core::agent::Input;
 use lastcall_core::config::Config;
 use tokio::sync::mpsc;
 
-use super::Health;
+use super::health::{Dependency, Status};
 use crate::cloud::azure::events::Events;
 use crate::cloud::azure::imds::Instance;
 
-pub type HealthPart = fn(&mut Health) -> &mut Option<Result<(), String>>;
-
+/// What a background task has to tell the loop.
 #[expect(
     clippy::large_enum_variant,
     reason = "nearly every message is the large one"
 )]
 pub enum Message {
     Input(Input),
-    Health(HealthPart, Result<(), String>),
+    Health {
+        dependency: Dependency,
+        status: Status,
+    },
     Events(Events),
     Instance(Instance),
     Config(Config),
 }
 
-/// Unbounded, because the loop empties it on every turn and never waits for anything else.
+/// The channel is unbounded, because the loop empties it on every turn and never waits for anything else.
 #[derive(Clone)]
 pub struct Inbox(mpsc::UnboundedSender<Message>);
 
@@ -40,34 +42,42 @@ impl Inbox {
         self.send(Message::Input(input));
     }
 
-    pub fn health_reporter(&self, what: &'static str, part: HealthPart) -> HealthReporter {
+    /// `what` is how the log and the errors name the dependency.
+    pub fn health_reporter(&self, what: &'static str, dependency: Dependency) -> HealthReporter {
         HealthReporter {
             inbox: self.clone(),
             what,
-            part,
+            dependency,
             last: None,
         }
     }
 }
 
-/// Reports how one source of news is doing, and logs only when it fails or recovers.
+/// Reports how one dependency is doing, and logs only when it fails or recovers.
 pub struct HealthReporter {
     inbox: Inbox,
     what: &'static str,
-    part: HealthPart,
-    last: Option<Result<(), String>>,
+    dependency: Dependency,
+    last: Option<Status>,
 }
 
 impl HealthReporter {
     pub fn report(&mut self, result: Result<(), String>) {
-        match (&self.last, &result) {
-            (Some(last), result) if last == result => return,
-            (None | Some(Ok(())), Err(why)) => tracing::warn!("{}: {why}", self.what),
-            (Some(Err(_)), Ok(())) => tracing::info!("{}: working again", self.what),
+        let status = match result {
+            Ok(()) => Status::Working,
+            Err(error) => Status::Failing(format!("{}: {error}", self.what)),
+        };
+        if self.last.as_ref() == Some(&status) {
+            return;
+        }
+        let was_failing = matches!(self.last, Some(Status::Failing(_)));
+        match &status {
+            Status::Failing(error) if !was_failing => tracing::warn!("{error}"),
+            Status::Working if was_failing => tracing::info!("{}: working again", self.what),
             _ => {}
         }
-        let named = (result.clone()).map_err(|why| format!("{}: {why}", self.what));
-        self.inbox.send(Message::Health(self.part, named));
-        self.last = Some(result);
+        self.last = Some(status.clone());
+        let dependency = self.dependency;
+        self.inbox.send(Message::Health { dependency, status });
     }
 }

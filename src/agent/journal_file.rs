@@ -15,8 +15,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use super::Options;
 use super::inbox::Inbox;
+use super::options::Options;
 use crate::os::linux::private_file;
 
 const SERVICE_FILE: &str = "undo.json";

@@ -28,7 +28,8 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> (Self, Registry) {
-        let (metrics, mut registry) = (Self::default(), Registry::with_prefix("lastcall"));
+        let metrics = Self::default();
+        let mut registry = Registry::with_prefix("lastcall");
         macro_rules! register {
             ($($field:ident $name:literal $help:literal,)*) => {
                 $(registry.register($name, $help, metrics.$field.clone());)*
@@ -51,6 +52,7 @@ impl Metrics {
         (metrics, registry)
     }
 
+    /// Counts one poll of Scheduled Events.
     pub fn polled(&self, outcome: &'static str) {
         self.polls.get_or_create(&[("outcome", outcome)]).inc();
         if outcome == "ok" {

@@ -1,4 +1,4 @@
-//! Polls IMDS.
+//! Polls the Instance Metadata Service for Scheduled Events, and for the VM's name and tags.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,43 +8,52 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::{Notify, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
+use super::health::Dependency;
 use super::inbox::{Inbox, Message};
 use super::metrics::Metrics;
 use crate::cloud::azure::imds::{Imds, Instance};
 
 const EVERY: Duration = Duration::from_secs(1);
 /// One request at a time may wait out the two minutes that switching the feature on can take.
-const PATIENT: Duration = Duration::from_secs(130);
-/// The others give up soon, so that few are ever open.
-const BRISK: Duration = Duration::from_secs(3);
+const LONG_TIMEOUT: Duration = Duration::from_secs(130);
+/// The other requests give up soon, so that few are ever open.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A blip is not worth a log line.
 const FAILURES_TO_REPORT: u32 = 3;
 const INSTANCE_EVERY: Duration = Duration::from_mins(5);
-const INSTANCE_RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(8));
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(8);
 
 /// Sends a request every second, whether or not the last one has been answered.
 pub async fn poll_events(imds: Imds, inbox: Inbox, metrics: Metrics) {
-    let mut reporter = inbox.health_reporter("Scheduled Events", |health| &mut health.imds);
+    let mut reporter = inbox.health_reporter("Scheduled Events", Dependency::Imds);
     let mut ticks = interval(EVERY);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut open = FuturesUnordered::new();
-    let (mut sent, mut newest_good, mut patient, mut failures) = (0_u64, 0, None, 0);
+    // Requests are numbered from 1, in the order in which they are sent.
+    let mut sent = 0_u64;
+    let mut newest_good = 0;
+    let mut long_request = None;
+    let mut failures = 0;
     loop {
         tokio::select! {
             _ = ticks.tick() => {
                 sent += 1;
-                let limit = if *patient.get_or_insert(sent) == sent { PATIENT } else { BRISK };
-                let (imds, number) = (&imds, sent);
+                let is_long = *long_request.get_or_insert(sent) == sent;
+                let limit = if is_long { LONG_TIMEOUT } else { SHORT_TIMEOUT };
+                let imds = &imds;
+                let number = sent;
                 open.push(async move { (number, imds.events(limit).await) });
             }
             Some((number, reply)) = open.next() => {
-                patient.take_if(|patient| *patient == number);
+                long_request.take_if(|long| *long == number);
                 metrics.polled(reply.as_ref().map_or_else(|error| error.kind(), |_| "ok"));
                 match reply {
                     // A slow reply may be from before the event that a later one has shown.
                     _ if number < newest_good => {}
                     Ok(events) => {
-                        (newest_good, failures) = (number, 0);
+                        newest_good = number;
+                        failures = 0;
                         reporter.report(Ok(()));
                         inbox.send(Message::Events(events));
                     }
@@ -68,32 +77,32 @@ pub struct InstanceFeed {
 }
 
 impl InstanceFeed {
-    /// It signals every read, whether or not anything changed.
+    /// The receiver is woken by every read, whether or not anything changed.
     pub fn subscribe(&self) -> watch::Receiver<Option<Instance>> {
         self.latest.subscribe()
     }
 
+    /// Has the metadata read again now.
     pub fn refresh(&self) {
         self.stale.notify_one();
     }
 
     pub async fn run(self, imds: Imds, inbox: Inbox) {
-        let mut reporter =
-            inbox.health_reporter("instance metadata", |health| &mut health.instance);
-        let mut retry = INSTANCE_RETRY.0;
+        let mut reporter = inbox.health_reporter("instance metadata", Dependency::Instance);
+        let mut retry = FIRST_RETRY;
         loop {
             match imds.instance().await {
                 Ok(instance) => {
                     inbox.send(Message::Instance(instance.clone()));
                     reporter.report(Ok(()));
                     self.latest.send_replace(Some(instance));
-                    retry = INSTANCE_RETRY.0;
+                    retry = FIRST_RETRY;
                     let _ = tokio::time::timeout(INSTANCE_EVERY, self.stale.notified()).await;
                 }
                 Err(error) => {
                     reporter.report(Err(error.to_string()));
                     sleep(retry).await;
-                    retry = (retry * 2).min(INSTANCE_RETRY.1);
+                    retry = (retry * 2).min(LONGEST_RETRY);
                 }
             }
         }

@@ -7,6 +7,7 @@ use lastcall_core::config::{Config, Settings};
 use lastcall_core::selector::Labels;
 use tokio::sync::Notify;
 
+use super::health::Dependency;
 use super::inbox::{Inbox, Message};
 use crate::files::WarningLog;
 
@@ -112,7 +113,7 @@ impl Layers {
 }
 
 async fn follow(path: PathBuf, wake: Arc<Notify>, inbox: Inbox) {
-    let mut reporter = inbox.health_reporter("the config file", |health| &mut health.config);
+    let mut reporter = inbox.health_reporter("the config file", Dependency::Config);
     crate::config_reload::follow(path, wake, |loaded| {
         let sent = loaded.map(|config| inbox.send(Message::Config(config)));
         reporter.report(sent.map_err(|error| format!("{error}; the last good settings stay")));

@@ -13,7 +13,7 @@ use strum::VariantArray;
 use tokio::sync::watch::{self, Receiver, Sender};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Health;
+use super::health::{Dependency, Health};
 use crate::doctor::{
     self, ClusterFacts, DoctorFinding, Facts, FindingKind, HostFacts, ImdsFacts, Severity,
 };
@@ -114,7 +114,9 @@ impl SelfCheck {
         let mut settings = self.settings.clone();
         let mut health = self.health.clone();
         // The Node's labels choose the settings, so wait until the Node has been read.
-        let _ = health.wait_for(|health| health.node.is_some()).await;
+        let _ = health
+            .wait_for(|health| health.has_tried(Dependency::Node))
+            .await;
         let mut failures = 0;
         loop {
             let now = settings.borrow_and_update().clone();
@@ -206,10 +208,10 @@ async fn until_recheck(
 
 fn imds_facts(health: &Health) -> ImdsFacts {
     ImdsFacts {
-        events_error: health.imds.clone().and_then(Result::err),
-        vm_name: match (&health.instance, &health.vm_name) {
+        events_error: health.error(Dependency::Imds).map(str::to_owned),
+        vm_name: match (health.error(Dependency::Instance), &health.vm_name) {
             (_, Some(name)) => Some(Ok(name.clone())),
-            (Some(Err(why)), None) => Some(Err(why.clone())),
+            (Some(why), None) => Some(Err(why.to_owned())),
             _ => None,
         },
         ignored_tags: health.ignored_tags.clone(),

@@ -1,23 +1,23 @@
 //! Starts the agent's tasks, and connects them to its loop.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use lastcall_core::agent::{AgentOptions, AgentState, Input, Mode};
 use lastcall_core::protocol::Node;
 use tokio::sync::watch;
-use tokio::time::Instant;
 
 use super::api_requests::ApiRequests;
 use super::executor::{Backend, Executor};
+use super::health::{Dependency, Status};
 use super::inbox::{Inbox, Message};
 use super::journal_file::JournalFile;
 use super::metrics::Metrics;
+use super::options::Options;
 use super::reload::Layers;
+use super::shared::Shared;
 use super::telemetry::Telemetry;
-use super::{
-    Agent, Health, Options, Shared, State, host_id_label, poller, routes, self_check, state_file,
-    tasks, watches,
-};
+use super::turn::Agent;
+use super::{host_id_label, poller, routes, self_check, state_file, tasks, watches};
 use crate::cloud::azure::imds::Imds;
 use crate::kubernetes::Kube;
 use crate::os::linux::cgroups;
@@ -32,25 +32,20 @@ impl Agent {
         logind: Logind,
         inbox: &Inbox,
     ) -> anyhow::Result<Self> {
-        let (mode, standalone) = (options.mode(), kube.is_none());
+        let mode = options.mode();
+        let standalone = kube.is_none();
         let layers = Layers::start(options.config.clone(), options.config_path.clone(), inbox);
         let settings = watch::Sender::new(Arc::new(options.config.base()));
-        let (health, urgent) = (watch::Sender::default(), watch::Sender::new(false));
-        let me = AgentOptions {
+        let health = watch::Sender::default();
+        let urgent = watch::Sender::new(false);
+        let agent_options = AgentOptions {
             boot_id: clock::boot_id(),
             standalone,
             mode,
             seed: fastrand::u64(..),
         };
-        let state = Shared(Arc::new(Mutex::new(State {
-            machine: AgentState::new(me, settings.borrow().clone()),
-            clock,
-            turned: Instant::now(),
-            group: None,
-            health: Health::default(),
-            last: None,
-            instance_name: None,
-        })));
+        let state = AgentState::new(agent_options, settings.borrow().clone());
+        let shared = Shared::new(state, clock);
 
         let (metrics, mut registry) = Metrics::new();
         let imds = Imds::new(&options.imds_url)?;
@@ -75,7 +70,10 @@ impl Agent {
             }
             None if mode == Mode::DryRun => {
                 inbox.input(Input::NodeListed(Some(Node::default())));
-                inbox.send(Message::Health(|health| &mut health.node, Ok(())));
+                inbox.send(Message::Health {
+                    dependency: Dependency::Node,
+                    status: Status::Working,
+                });
                 Backend::Nowhere
             }
             None => Backend::File(state_file::start(
@@ -106,7 +104,7 @@ impl Agent {
         }
         let telemetry = Telemetry::new(&options, writable.as_ref(), metrics.clone(), &mut registry);
         if let Some(address) = options.listen {
-            let routes = routes::new(&options, state.clone(), logind.status(), metrics, registry);
+            let routes = routes::new(&options, shared.clone(), logind.status(), metrics, registry);
             tokio::spawn(crate::observe::http::serve(address, routes));
         }
         let host_kube = writable.filter(|_| mode == Mode::Live);
@@ -120,7 +118,8 @@ impl Agent {
             tasks,
             journal,
             options,
-            state,
+            shared,
+            instance_name: None,
             layers,
             telemetry,
             settings,

@@ -3,55 +3,37 @@
 //! The truth is in memory, so a disk that is full or dead never stops a drain. The file is for
 //! the next agent, and for a simulation that runs beside the service.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+mod disk;
+pub mod format;
+
+use std::fs;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use lastcall_core::agent::{Input, WriteError};
 use lastcall_core::config::Settings;
-use lastcall_core::protocol::{Ack, Edit, Node, Notice};
-use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, mpsc, watch};
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use lastcall_core::protocol::{Ack, Edit, Node};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{MissedTickBehavior, interval};
 
-use super::Options;
+use self::disk::{Disk, NAME, lock, read, write};
+use self::format::{State, VERSION, parse};
+use super::health::Dependency;
 use super::inbox::{HealthReporter, Inbox};
 use super::journal_file::Neighbour;
+use super::options::Options;
 use super::poller::InstanceFeed;
 use crate::cloud::azure::imds::Instance;
 
-const NAME: &str = "state.json";
-const VERSION: u32 = 1;
-const MAX_BYTES: usize = 256 * 1024;
 const LOOK_EVERY: Duration = Duration::from_millis(500);
-const DISK_TIMEOUT: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct State {
-    pub v: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub notice: Option<Notice>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ack: Option<Ack>,
-}
-
-pub fn parse(bytes: &[u8]) -> Result<State, String> {
-    if bytes.len() > MAX_BYTES {
-        return Err(format!("it is longer than {} KiB", MAX_BYTES / 1024));
-    }
-    // By way of a tree, so that the limit of 128 levels holds for unknown fields too.
-    let state = serde_json::from_str(&lastcall_core::decode::decode(bytes)?)
-        .and_then(serde_json::from_value);
-    state.map_err(|error| lastcall_core::text::clip(&error.to_string(), 200))
-}
 
 enum Job {
     Edit(Box<Edit>),
     Ack(Option<Ack>),
 }
 
+/// The loop's end of the task that keeps the file.
 pub struct Store(mpsc::UnboundedSender<Job>);
 
 impl Store {
@@ -60,6 +42,7 @@ impl Store {
     }
 }
 
+/// Starts that task, and outside a simulation the VM's own load balancer updates.
 pub fn start(
     options: &Options,
     instance: &InstanceFeed,
@@ -83,14 +66,15 @@ pub fn start(
         dirty: false,
         disk: Disk::default(),
         neighbour,
-        reporter: inbox.health_reporter("the state file", |health| &mut health.node),
+        reporter: inbox.health_reporter("the state file", Dependency::Node),
         inbox: inbox.clone(),
     };
     // A simulation leaves the load balancer to the service, as it would to a controller.
     if options.simulate.is_none() {
         let sender = sender.clone();
         let set_ack = move |ack| drop(sender.send(Job::Ack(ack)));
-        let (url, node) = (options.imds_url.clone(), task.published.subscribe());
+        let url = options.imds_url.clone();
+        let node = task.published.subscribe();
         tokio::spawn(super::balancer::run(
             settings.subscribe(),
             url,
@@ -109,7 +93,7 @@ struct StateFileTask {
     published: watch::Sender<Node>,
     /// The file as last read or written. Anything else there is another process's doing.
     on_disk: Option<Vec<u8>>,
-    /// A write that was not seen to end. It may land all the same, and is then no news.
+    /// A write that was not seen to end. It may land all the same, and is then our own.
     unconfirmed: Option<Vec<u8>>,
     /// The file is behind the memory.
     dirty: bool,
@@ -131,7 +115,7 @@ impl StateFileTask {
             tracing::info!("no {NAME} in {directory}, so there is no earlier drain to carry on");
         }
         self.publish();
-        // Written at once, so that a directory that cannot take it shows now.
+        // The file is written at once, so that a directory that cannot take it shows now.
         self.dirty |= self.on_disk.is_none();
         let mut looks = interval(LOOK_EVERY);
         looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -150,7 +134,8 @@ impl StateFileTask {
 
     /// Takes in what another process wrote, then does `job`, then saves.
     async fn sync(&mut self, job: Option<Job>) {
-        let (directory, writing) = (self.directory.clone(), job.is_some() || self.dirty);
+        let directory = self.directory.clone();
+        let writing = job.is_some() || self.dirty;
         let opened = self.disk.run(move || {
             let lock = writing.then(|| lock(&directory)).flatten();
             Ok((lock, read(&directory)?))
@@ -177,7 +162,8 @@ impl StateFileTask {
                 answer = Some(Ok(self.node.clone()));
             }
             Some(Job::Ack(ack)) if ack.as_ref() != self.node.ack.get() => {
-                (self.node.ack, self.dirty) = (ack.into(), true);
+                self.node.ack = ack.into();
+                self.dirty = true;
                 self.publish();
             }
             _ => {}
@@ -189,9 +175,12 @@ impl StateFileTask {
         let path = self.directory.join(NAME);
         self.reporter
             .report(result.map_err(|why| format!("{}: {why}", path.display())));
-        answer.inspect(|answer| self.inbox.input(Input::Written(answer.clone())));
+        if let Some(answer) = answer {
+            self.inbox.input(Input::Written(answer));
+        }
     }
 
+    /// Adopts the file's contents, if another process has changed or deleted it.
     fn take_in(&mut self, bytes: Option<Vec<u8>>) -> Result<(), String> {
         let unconfirmed = self.unconfirmed.take();
         if bytes == self.on_disk || (bytes.is_some() && bytes == unconfirmed) {
@@ -208,7 +197,8 @@ impl StateFileTask {
         let state = state.map_err(|why| {
             self.dirty = true;
             let aside = self.directory.join(NAME).with_extension("bad");
-            let (path, bytes) = (aside.clone(), self.on_disk.clone().unwrap_or_default());
+            let path = aside.clone();
+            let bytes = self.on_disk.clone().unwrap_or_default();
             tokio::task::spawn_blocking(|| fs::write(path, bytes));
             format!(
                 "{why}; a copy is in {}, and any unit that an earlier drain stopped must be \
@@ -218,7 +208,8 @@ impl StateFileTask {
         })?;
         let (notice, ack) = state.map_or((None, None), |state| (state.notice, state.ack));
         self.node.labels = notice.iter().flat_map(|n| n.added.labels.clone()).collect();
-        (self.node.notice, self.node.ack) = (notice.into(), ack.into());
+        self.node.notice = notice.into();
+        self.node.ack = ack.into();
         self.publish();
         Ok(())
     }
@@ -230,7 +221,8 @@ impl StateFileTask {
             ack: self.node.ack.get().cloned(),
         };
         let bytes = serde_json::to_vec(&state).map_err(|error| error.to_string())?;
-        let (directory, copy) = (self.directory.clone(), bytes.clone());
+        let directory = self.directory.clone();
+        let copy = bytes.clone();
         if !self.disk.is_busy() {
             self.unconfirmed = Some(bytes.clone());
         }
@@ -245,7 +237,9 @@ impl StateFileTask {
         saved.await.map_err(|why| {
             format!("{why}; drains go on, but a restarted agent would not know of them")
         })?;
-        (self.on_disk, self.unconfirmed, self.dirty) = (Some(bytes), None, false);
+        self.on_disk = Some(bytes);
+        self.unconfirmed = None;
+        self.dirty = false;
         Ok(())
     }
 
@@ -255,65 +249,4 @@ impl StateFileTask {
         self.published.send_replace(self.node.clone());
         self.inbox.input(Input::Node(self.node.clone()));
     }
-}
-
-/// One job at a time, so that a disk that hangs costs one thread, and no old write lands late.
-#[derive(Default)]
-struct Disk(Arc<Mutex<()>>);
-
-impl Disk {
-    fn is_busy(&self) -> bool {
-        self.0.try_lock().is_err()
-    }
-
-    async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> io::Result<T> + Send + 'static,
-    ) -> Result<T, String> {
-        let silent = || "the disk does not answer".to_owned();
-        let turn = self.0.clone().try_lock_owned().map_err(|_| silent())?;
-        let job = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            work()
-        });
-        match timeout(DISK_TIMEOUT, job).await {
-            Ok(Ok(result)) => result.map_err(|error| error.to_string()),
-            _ => Err(silent()),
-        }
-    }
-}
-
-/// Keeps a simulation and the service from writing at once. A holder that hangs is not waited for.
-fn lock(directory: &Path) -> Option<File> {
-    let file = File::open(directory).ok()?;
-    for _ in 0..50 {
-        match file.try_lock() {
-            Err(fs::TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
-            _ => break,
-        }
-    }
-    Some(file)
-}
-
-fn read(directory: &Path) -> io::Result<Option<Vec<u8>>> {
-    let mut bytes = Vec::new();
-    match File::open(directory.join(NAME)) {
-        Ok(file) => {
-            io::Read::read_to_end(&mut io::Read::take(file, MAX_BYTES as u64 + 1), &mut bytes)?
-        }
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        Err(error) => return Err(error),
-    };
-    Ok(Some(bytes))
-}
-
-/// A reader sees the old file or the new one, never a part of either.
-fn write(directory: &Path, bytes: &[u8]) -> io::Result<()> {
-    fs::create_dir_all(directory)?;
-    let draft = directory.join(NAME).with_extension("new");
-    let mut file = File::create(&draft)?;
-    file.write_all(bytes)?;
-    file.sync_all()?;
-    fs::rename(draft, directory.join(NAME))?;
-    File::open(directory)?.sync_all()
 }

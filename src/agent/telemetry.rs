@@ -1,4 +1,4 @@
-//! Turns the machine's news into log lines, metrics, Events, webhooks and systemd's status line.
+//! Turns the core's observations into log lines, metrics, Events, webhooks and systemd's status line.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,13 +9,15 @@ use lastcall_core::config::Webhook;
 use lastcall_core::protocol::{AckResult, Ending, ItemRecord, Notice, Outcome, StoppedBy};
 use lastcall_core::record::{Record, Stage};
 use lastcall_core::report::Report;
-use lastcall_core::text::{printable, span};
+use lastcall_core::text::span;
 use lastcall_core::warning::{Response, Timing, Warning, WarningChange};
 use prometheus_client::registry::Registry;
 use tracing::{error, info, warn};
 
+use super::health::Health;
 use super::metrics::Metrics;
-use super::{Health, Options};
+use super::options::Options;
+use super::status_line::{status_line, undo_advice};
 use crate::kubernetes::Kube;
 use crate::kubernetes::events::{self, Recorder, Subject};
 use crate::observe::webhooks::Webhooks;
@@ -25,7 +27,7 @@ pub struct Telemetry {
     node: String,
     metrics: Metrics,
     recorder: Option<Recorder>,
-    /// In a cluster the controller sends them, since it outlives the node.
+    /// Only a plain VM sends webhooks. In a cluster the controller does, since it outlives the node.
     webhooks: Option<Webhooks>,
     webhook_list: Vec<Webhook>,
     /// The metric label of each event that names this VM, by id.
@@ -45,9 +47,9 @@ impl Telemetry {
         registry: &mut Registry,
     ) -> Self {
         let webhooks = (kube.is_none() && !options.dry_run).then(|| Webhooks::start(&[]));
-        webhooks
-            .iter()
-            .for_each(|webhooks| webhooks.register(registry));
+        if let Some(webhooks) = &webhooks {
+            webhooks.register(registry);
+        }
         info!(
             version = env!("CARGO_PKG_VERSION"),
             node = options.node,
@@ -69,14 +71,15 @@ impl Telemetry {
         }
     }
 
-    pub fn tell(&mut self, news: &Observation, machine: &AgentState) {
-        match news {
+    /// Reports one observation in each place where it belongs.
+    pub fn emit(&mut self, observation: &Observation, state: &AgentState) {
+        match observation {
             Observation::Warning(WarningChange::Seen { warning, response }) => {
-                self.event(warning, *response, machine)
+                self.warning_seen(warning, *response, state)
             }
             Observation::Warning(WarningChange::Gone { warning: event, .. }) => {
                 info!(event = event.id, "the {} event is gone", event.wording.kind);
-                self.list(event, None);
+                self.set_listed(event, None);
             }
             Observation::Warning(WarningChange::Rebooted(reason)) => {
                 info!(%reason, "found a notice from before this boot")
@@ -99,8 +102,8 @@ impl Telemetry {
                 );
                 info!(id = notice.id, "{line}");
                 if !resumed {
-                    self.node_event(machine, true, "DrainStarted", line);
-                    self.announce(Stage::Start, notice, machine);
+                    self.node_event(state, true, "DrainStarted", line);
+                    self.announce(Stage::Start, notice, state);
                 }
             }
             Observation::DeadlineChanged { reason, left } => {
@@ -114,7 +117,7 @@ impl Telemetry {
             ),
             Observation::PhaseStarted { name, items } => info!(items, "phase {name} starts"),
             Observation::Stopping { item, pod_uid } => {
-                self.stopping_item(item, pod_uid.as_deref(), machine)
+                self.stopping_item(item, pod_uid.as_deref(), state)
             }
             Observation::EvictionFailed(item) => {
                 let why = item.note.as_deref().unwrap_or_default();
@@ -154,7 +157,7 @@ impl Telemetry {
                 after,
             } => warn!("ack after {}: failed", span(*after)),
             Observation::Acked { result, after } => info!("ack after {}: {result}", span(*after)),
-            Observation::DrainFinished(report) => self.finished(report, machine),
+            Observation::DrainFinished(report) => self.finished(report, state),
             Observation::Previewed(report) => {
                 info!("dry run: would drain now for {}", report.notice.reason)
             }
@@ -173,7 +176,7 @@ impl Telemetry {
             Observation::Restored => {
                 info!("restored the node");
                 self.node_event(
-                    machine,
+                    state,
                     false,
                     "Restored",
                     "The node is back in service".into(),
@@ -182,7 +185,7 @@ impl Telemetry {
         }
     }
 
-    fn event(&mut self, event: &Warning, fate: Response, machine: &AgentState) {
+    fn warning_seen(&mut self, event: &Warning, response: Response, state: &AgentState) {
         let kind = event.reason.as_str();
         let status = match event.timing {
             Timing::At(_) | Timing::Within(_) => "scheduled",
@@ -191,8 +194,8 @@ impl Telemetry {
         };
         let labels = [("reason", kind), ("status", status)];
         self.metrics.events.get_or_create(&labels).inc();
-        self.list(event, Some(kind));
-        let fate = match fate {
+        self.set_listed(event, Some(kind));
+        let response = match response {
             Response::DrainsIn(Duration::ZERO) => "it calls for a drain now".into(),
             Response::DrainsIn(wait) => format!("the drain starts in {}", span(wait)),
             Response::Ignored => "no drain".into(),
@@ -204,7 +207,7 @@ impl Telemetry {
             _ => String::new(),
         };
         let line = format!(
-            "{} {}{due}: {fate}",
+            "{} {}{due}: {response}",
             event.wording.kind, event.wording.status
         );
         info!(
@@ -212,25 +215,29 @@ impl Telemetry {
             description = event.wording.description,
             "{line}"
         );
-        self.node_event(machine, false, "ScheduledEvent", line);
+        self.node_event(state, false, "ScheduledEvent", line);
     }
 
-    fn list(&mut self, event: &Warning, kind: Option<&'static str>) {
+    /// Moves an event to the gauge for `kind`, or with no `kind` takes it off the gauges.
+    fn set_listed(&mut self, event: &Warning, kind: Option<&'static str>) {
         let id = event.id.to_ascii_lowercase();
         let gauge = |kind| {
             self.metrics
                 .events_listed
                 .get_or_create_owned(&[("reason", kind)])
         };
-        self.listed.remove(&id).map(|kind| gauge(kind).dec());
+        if let Some(before) = self.listed.remove(&id) {
+            gauge(before).dec();
+        }
         if let Some(kind) = kind {
             gauge(kind).inc();
             self.listed.insert(id, kind);
         }
     }
 
-    fn stopping_item(&self, item: &ItemRecord, uid: Option<&str>, machine: &AgentState) {
-        let (name, grace) = (&item.name, item.grace.unwrap_or(0));
+    fn stopping_item(&self, item: &ItemRecord, uid: Option<&str>, state: &AgentState) {
+        let name = &item.name;
+        let grace = item.grace.unwrap_or(0);
         let (warning, reason, line) = match item.by {
             _ if uid.is_none() => {
                 return info!(phase = item.phase, "{} {name}: begun", item.kind.as_str());
@@ -254,14 +261,15 @@ impl Telemetry {
             }
             _ => return info!("{name} is already being stopped"),
         };
-        match warning {
-            true => warn!(phase = item.phase, "{line}"),
-            false => info!(phase = item.phase, "{line}"),
+        if warning {
+            warn!(phase = item.phase, "{line}")
+        } else {
+            info!(phase = item.phase, "{line}")
         }
         if let (Some(recorder), Some(uid), Some((namespace, name))) =
             (&self.recorder, uid, name.split_once('/'))
         {
-            let cause = machine.reason().map_or("", |reason| reason.as_str());
+            let cause = state.reason().map_or("", |reason| reason.as_str());
             recorder.record(events::Event {
                 about: Subject::Pod {
                     namespace: namespace.into(),
@@ -290,8 +298,9 @@ impl Telemetry {
         info!(note = item.note, "{} ended: {}", item.name, item.verdict());
     }
 
-    fn finished(&mut self, report: &Report, machine: &AgentState) {
-        let (notice, outcome) = (&report.notice, report.outcome().unwrap_or(Outcome::Unclean));
+    fn finished(&mut self, report: &Report, state: &AgentState) {
+        let notice = &report.notice;
+        let outcome = report.outcome().unwrap_or(Outcome::Unclean);
         let progress = notice.progress.clone().unwrap_or_default();
         let took = span(Duration::from_millis(progress.finished_ms.unwrap_or(0)));
         let mut line = format!("the drain is over after {took}: {}", outcome.as_str());
@@ -308,36 +317,30 @@ impl Telemetry {
                 ("outcome", outcome.as_str()),
             ];
             self.metrics.drains.get_or_create(&labels).inc();
-            self.node_event(machine, outcome == Outcome::Unclean, "DrainFinished", line);
-            self.announce(Stage::End, notice, machine);
+            self.node_event(state, outcome == Outcome::Unclean, "DrainFinished", line);
+            self.announce(Stage::End, notice, state);
         }
     }
 
-    fn announce(&mut self, stage: Stage, notice: &Notice, machine: &AgentState) {
+    fn announce(&mut self, stage: Stage, notice: &Notice, state: &AgentState) {
         if let Some(webhooks) = &mut self.webhooks {
-            let ack = machine.node().and_then(|node| node.ack.get());
+            let ack = state.node().and_then(|node| node.ack.get());
             let record =
                 Record::from_notice(&self.node, notice, ack.filter(|ack| ack.id == notice.id));
             crate::observe::webhooks::log_record(stage, &record);
-            if self.webhook_list != machine.settings().webhooks {
-                self.webhook_list = machine.settings().webhooks.clone();
+            if self.webhook_list != state.settings().webhooks {
+                self.webhook_list = state.settings().webhooks.clone();
                 webhooks.replace(&self.webhook_list);
             }
             webhooks.send(stage, &record);
         }
     }
 
-    fn node_event(
-        &self,
-        machine: &AgentState,
-        warning: bool,
-        reason: &'static str,
-        message: String,
-    ) {
+    fn node_event(&self, state: &AgentState, warning: bool, reason: &'static str, message: String) {
         if let Some(recorder) = &self.recorder {
             let about = Subject::Node {
                 name: self.node.clone(),
-                uid: machine
+                uid: state
                     .node()
                     .map(|node| node.uid.clone())
                     .unwrap_or_default(),
@@ -352,36 +355,27 @@ impl Telemetry {
     }
 
     /// Describes the undos that are failing, if there are any.
-    pub fn undo_error(&self, machine: &AgentState) -> Option<String> {
+    pub fn undo_error(&self, state: &AgentState) -> Option<String> {
         let describe = |(name, error)| format!("cannot undo {name}: {error}; ");
-        let errors: String = machine.failed_undos().map(describe).collect();
+        let errors: String = state.failed_undos().map(describe).collect();
         (!errors.is_empty()).then(|| errors + &self.undo_advice)
     }
 
     pub fn stopping(&self, after_the_drain: bool) {
-        match after_the_drain {
-            true => info!("asked to stop; the drain is seen to first"),
-            false => info!("stopping"),
+        if after_the_drain {
+            info!("asked to stop; the drain is seen to first")
+        } else {
+            info!("stopping")
         }
     }
 
-    /// Called on every turn of the loop, which is what the watchdog is to prove.
-    pub fn heartbeat(&mut self, machine: &AgentState, health: &Health) {
+    /// Tells systemd's watchdog that the loop has turned.
+    pub fn heartbeat(&mut self, state: &AgentState, health: &Health) {
         let Some(systemd) = &mut self.systemd else {
             return;
         };
-        let line = match (machine.reason(), &health.imds) {
-            (Some(reason), _) if machine.is_draining() => format!("Draining: {reason}"),
-            (Some(reason), _) => format!("Drained: {reason}"),
-            _ if let Some((name, error)) = machine.failed_undos().next() => {
-                printable(&format!("Degraded: cannot undo {name}: {error}")).into_owned()
-            }
-            _ if machine.is_out_of_service() => "Marked, and not draining".into(),
-            (_, Some(Err(why))) => format!("Degraded: {}", printable(why)),
-            _ => "Watching for notices".into(),
-        };
-        // Ready at the first turn: no boot should wait long for IMDS or the API server.
-        systemd.alive(line);
+        // The agent is ready at its first turn: no boot should wait for IMDS or the API server.
+        systemd.alive(status_line(state, health));
     }
 
     /// Gives what is queued up to `limit` to go out.
@@ -396,18 +390,4 @@ impl Telemetry {
             webhooks.flush(limit).await;
         }
     }
-}
-
-fn undo_advice(options: &Options, standalone: bool) -> String {
-    let remove_notice = if standalone {
-        let path = options.state_directory.join("state.json");
-        format!("delete {}", path.display())
-    } else {
-        format!("run `lastcall restore {}`", options.node)
-    };
-    format!(
-        "the service retries it, and the node stays out of service until it works. Mend the cause, \
-         or correct the `undo` in the config. To give it up, {remove_notice}, or restart the agent \
-         if you already have"
-    )
 }

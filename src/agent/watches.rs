@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use lastcall_core::agent::Input;
 use tokio::sync::watch::Receiver;
 
+use super::health::Dependency;
 use super::inbox::Inbox;
 use crate::kubernetes::Kube;
 use crate::kubernetes::nodes::WireNode;
@@ -12,6 +13,7 @@ use crate::kubernetes::pods::{self, WirePod};
 use crate::kubernetes::services::{LOAD_BALANCERS, WireService};
 use crate::kubernetes::watch::{self, Change, Scope};
 
+/// Starts the watches. While `urgent` is true, a watch that is quiet lists again.
 pub fn start(kube: &Kube, node: &str, urgent: Receiver<bool>, inbox: &Inbox) {
     let scope = |fields| Scope {
         urgent: Some(urgent.clone()),
@@ -33,7 +35,7 @@ pub fn start(kube: &Kube, node: &str, urgent: Receiver<bool>, inbox: &Inbox) {
 }
 
 async fn watch_node(kube: Kube, scope: Scope, name: String, inbox: Inbox) {
-    let mut reporter = inbox.health_reporter("reading the Node", |health| &mut health.node);
+    let mut reporter = inbox.health_reporter("reading the Node", Dependency::Node);
     let missing = format!(
         "there is no Node named {name:?}; set --node or NODE_NAME to a name from `kubectl get nodes`"
     );
@@ -58,7 +60,7 @@ async fn watch_node(kube: Kube, scope: Scope, name: String, inbox: Inbox) {
 }
 
 async fn watch_pods(kube: Kube, scope: Scope, inbox: Inbox) {
-    let mut reporter = inbox.health_reporter("reading pods", |health| &mut health.pods);
+    let mut reporter = inbox.health_reporter("reading pods", Dependency::Pods);
     watch::run::<WirePod>(kube, scope, |change| match change {
         Change::Listed(pods) => {
             inbox.input(Input::PodsListed(pods));
@@ -75,18 +77,23 @@ async fn watch_pods(kube: Kube, scope: Scope, inbox: Inbox) {
 }
 
 async fn watch_services(kube: Kube, inbox: Inbox) {
-    let mut reporter = inbox.health_reporter("reading Services", |health| &mut health.services);
+    let mut reporter = inbox.health_reporter("reading Services", Dependency::Services);
     let mut serving = BTreeMap::new();
     watch::run::<WireService>(kube, Scope::fields(LOAD_BALANCERS), |change| {
         match change {
             Change::Listed(all) => {
-                serving = (all.into_iter().filter_map(|s| Some((s.uid, s.serving?)))).collect();
+                serving = all
+                    .into_iter()
+                    .filter_map(|s| Some((s.uid, s.serving?)))
+                    .collect();
             }
             Change::Applied(service) => {
                 serving.remove(&service.uid);
                 serving.extend(service.serving.map(|pods| (service.uid, pods)));
             }
-            Change::Deleted(service) => drop(serving.remove(&service.uid)),
+            Change::Deleted(service) => {
+                serving.remove(&service.uid);
+            }
             Change::Failed(error) => return reporter.report(Err(error.to_string())),
         }
         inbox.input(Input::Serving(serving.values().cloned().collect()));

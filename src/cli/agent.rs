@@ -1,4 +1,4 @@
-//! `lastcall agent`.
+//! `lastcall agent`: reads the flags, and runs the agent until it exits.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -91,14 +91,16 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         simulate: args.simulate_preemption,
     };
     let starting = Starting::new(options, args.standalone).await?;
-    let kube = match args.standalone {
-        true => None,
-        false => Some(
-            args.cluster
-                .connect()
-                .await
-                .context("on a VM with no Kubernetes, pass --standalone. Otherwise")?,
-        ),
+    let kube = if args.standalone {
+        None
+    } else {
+        let kube = args.cluster.connect().await;
+        Some(kube.context("on a VM with no Kubernetes, pass --standalone. Otherwise")?)
+    };
+    let show = if args.dry_run {
+        show_preview
+    } else {
+        show_result
     };
     Ok(match starting.run(kube, show).await? {
         Exit::Fine => Verdict::Fine,
@@ -106,18 +108,18 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     })
 }
 
-fn show(report: &Report, foreseen: bool) {
+fn show_preview(report: &Report) {
     logging::flush();
-    print(&match foreseen {
-        true => report::foreseen(report),
-        false => report::happened(
-            &report.notice,
-            report.rows.iter().map(|row| &row.record),
-            &report.left_alone,
-        ),
-    });
+    print(&report::foreseen(report));
 }
 
+fn show_result(report: &Report) {
+    logging::flush();
+    let items = report.rows.iter().map(|row| &row.record);
+    print(&report::happened(&report.notice, items, &report.left_alone));
+}
+
+/// The Node that the flag names, or else `NODE_NAME`.
 pub(super) fn named_node(flag: Option<String>) -> Option<String> {
     let name = flag
         .filter(|name| !name.is_empty())
@@ -125,8 +127,8 @@ pub(super) fn named_node(flag: Option<String>) -> Option<String> {
     Some(name.trim().to_ascii_lowercase())
 }
 
-/// In lower case, as the kubelet names its Node.
+/// The host's name in lower case, as the kubelet names its Node.
 pub(super) fn host_name() -> String {
-    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    let name = crate::os::linux::host_name::read();
     name.trim().to_ascii_lowercase()
 }

@@ -78,10 +78,10 @@ impl Event {
 struct Plan<'a> {
     node: &'a str,
     group: Option<String>,
-    /// Absent where the settings ignore the event.
+    /// There is no report if the settings ignore the event.
     report: Option<Report>,
     warnings: Vec<Warning>,
-    /// What losing the node would break. Worked out only for a node that was asked for by name.
+    /// What losing the node would break. This is worked out only for a node that was asked for by name.
     losses: Option<Vec<Finding>>,
 }
 
@@ -92,13 +92,12 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         .map(|path| crate::files::load_config(Some(path)));
     let given = given.transpose()?;
     let wanted = args.node.as_deref().map(super::node_name);
-    let mut snapshot = match args.files.is_empty() {
-        true => {
-            let kube = args.cluster.connect().await?;
-            let live = Snapshot::live(&kube, wanted, given.is_none()).await;
-            live.context("cannot read the cluster")?
-        }
-        false => Snapshot::saved(&args.files, wanted)?,
+    let mut snapshot = if args.files.is_empty() {
+        let kube = args.cluster.connect().await?;
+        let live = Snapshot::live(&kube, wanted, given.is_none()).await;
+        live.context("cannot read the cluster")?
+    } else {
+        Snapshot::saved(&args.files, wanted)?
     };
     let (origin, config) = match (given, snapshot.config.take()) {
         (Some(config), _) => (
@@ -116,11 +115,15 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         .take()
         .map(|objects| objects.into_cluster());
 
-    let plans: Vec<_> = (snapshot.nodes.iter())
+    let plans: Vec<_> = snapshot
+        .nodes
+        .iter()
         .map(|node| {
-            let made_up = (args.event.reason(), args.notice);
-            let mut plan = plan(node, &snapshot, &config, &args.tag, made_up);
-            plan.losses = (cluster.as_ref()).map(|cluster| topology::losing(cluster, &node.name));
+            let reason = args.event.reason();
+            let mut plan = plan(node, &snapshot, &config, &args.tag, reason, args.notice);
+            plan.losses = cluster
+                .as_ref()
+                .map(|cluster| topology::losing(cluster, &node.name));
             plan
         })
         .collect();
@@ -129,33 +132,39 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         Output::Json => render::json(&plans, &origin, &snapshot.gaps),
     });
     let found = |plan: &Plan| !plan.warnings.is_empty() || plan.losses.iter().flatten().count() > 0;
-    Ok(match args.strict && plans.iter().any(found) {
-        true => Verdict::Finding,
-        false => Verdict::Fine,
+    Ok(if args.strict && plans.iter().any(found) {
+        Verdict::Finding
+    } else {
+        Verdict::Fine
     })
 }
 
-/// Runs the agent's own machine on the snapshot.
+/// Runs the agent's own decisions on the snapshot.
 fn plan<'a>(
     node: &'a Node,
     snapshot: &Snapshot,
     config: &Config,
     tags: &[(String, String)],
-    (reason, notice): (Reason, Duration),
+    reason: Reason,
+    notice: Duration,
 ) -> Plan<'a> {
     let resolved = config.resolve(&node.labels, tags);
     let pods = snapshot.pods.get(&node.name).map_or(&[][..], Vec::as_slice);
-    // An old boot, as a node's is when its notice comes.
+    // The boot is long past, as a node's is when its notice comes.
     let now = Now {
         mono: Moment(0) + Duration::from_hours(24 * 365),
         wall: jiff::Timestamp::now(),
     };
-    let mut machine = AgentState::new(AgentOptions::default(), Arc::new(resolved.settings));
-    machine.handle(now, Input::PodsListed(pods.to_vec()));
-    machine.handle(now, Input::Serving(snapshot.serving.clone()));
-    let report = machine.preview_notice(now, reason, notice);
+    let mut state = AgentState::new(AgentOptions::default(), Arc::new(resolved.settings));
+    state.handle(now, Input::PodsListed(pods.to_vec()));
+    state.handle(now, Input::Serving(snapshot.serving.clone()));
+    let report = state.preview_notice(now, reason, notice);
     let mut warnings: Vec<_> = resolved.problems.into_iter().map(Warning::tag).collect();
-    warnings.extend((report.iter()).flat_map(|r| warnings::about(r, pods, &snapshot.budgets)));
+    warnings.extend(
+        report
+            .iter()
+            .flat_map(|r| warnings::about(r, pods, &snapshot.budgets)),
+    );
     Plan {
         node: &node.name,
         group: resolved.group,

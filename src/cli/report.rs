@@ -10,6 +10,7 @@ use super::style::Style;
 
 const TIMELINE_WIDTH: u128 = 28;
 
+/// The table of a drain that took place, and its outcome.
 pub fn happened<'a>(
     notice: &Notice,
     items: impl Iterator<Item = &'a ItemRecord>,
@@ -55,8 +56,10 @@ pub fn happened<'a>(
     text
 }
 
+/// The table of what a drain would do, with a timeline for each item.
 pub fn foreseen(report: &Report) -> String {
-    let (given, usable) = (span(report.given), span(report.usable));
+    let given = span(report.given);
+    let usable = span(report.usable);
     let axis = format!("0s{usable:>width$}", width = TIMELINE_WIDTH as usize - 2);
     let mut rows = vec![header(&[
         "NAME",
@@ -98,12 +101,15 @@ pub fn foreseen(report: &Report) -> String {
     )
 }
 
-/// Whether it gets less than its own grace period.
+/// Whether the item gets less than its own grace period.
 pub fn is_cut(row: &Row) -> bool {
-    (row.record.grace.zip(row.own_grace)).is_some_and(|(given, own)| given < own.as_secs())
+    row.record
+        .grace
+        .zip(row.own_grace)
+        .is_some_and(|(given, own)| given < own.as_secs())
 }
 
-/// `·` until it is asked, and `█` for its grace.
+/// Draws `·` until the item is told to stop, and `█` for its grace period.
 fn timeline(item: &ItemRecord, usable: Duration) -> String {
     let column = |ms: u128| (ms * TIMELINE_WIDTH / usable.as_millis().max(1)).min(TIMELINE_WIDTH);
     let asked = u128::from(item.asked_ms.unwrap_or(0));
@@ -125,7 +131,11 @@ fn items_table(rows: &[Vec<String>]) -> String {
 
 fn left_alone_table(left_alone: &[LeftAlone]) -> String {
     let mut rows = vec![header(&["LEFT ALONE", "WHY"])];
-    rows.extend((left_alone.iter()).map(|pod| vec![pod.name.clone(), pod.reason.clone()]));
+    rows.extend(
+        left_alone
+            .iter()
+            .map(|pod| vec![pod.name.clone(), pod.reason.clone()]),
+    );
     match left_alone {
         [] => String::new(),
         _ => format!("\n{}", table(&rows)),
@@ -133,9 +143,10 @@ fn left_alone_table(left_alone: &[LeftAlone]) -> String {
 }
 
 fn name(item: &ItemRecord) -> String {
-    match item.kind.is_pod() {
-        true => item.name.clone(),
-        false => format!("{} {}", item.kind.as_str(), item.name),
+    if item.kind.is_pod() {
+        item.name.clone()
+    } else {
+        format!("{} {}", item.kind.as_str(), item.name)
     }
 }
 
@@ -146,5 +157,6 @@ fn offset(ms: Option<u64>) -> String {
 }
 
 fn grace(item: &ItemRecord) -> String {
-    (item.grace).map_or("-".into(), |seconds| span(Duration::from_secs(seconds)))
+    item.grace
+        .map_or("-".into(), |seconds| span(Duration::from_secs(seconds)))
 }

@@ -5,6 +5,7 @@ pub mod bus;
 pub mod cgroups;
 pub mod clock;
 pub mod file_stamp;
+pub mod host_name;
 pub mod inhibit_delay;
 pub mod journal;
 pub mod logind;

@@ -132,7 +132,7 @@ async fn configure(vm: &Vm, imds: &Imds) {
         "{report}"
     );
 
-    vm.write("/usr/local/bin/worker", include_str!("worker"))
+    vm.write("/usr/local/bin/worker", include_str!("plain/worker"))
         .await;
     vm.write("/etc/systemd/system/worker.service", WORKER).await;
     for (name, dependency) in DEPENDENTS {
@@ -155,7 +155,7 @@ pub async fn assert_documented_score(vm: &Vm) {
     let score = verdict.split(' ').find(|word| word.parse::<f32>().is_ok());
     let row = format!("| {} |", score.expect("a score"));
     assert!(
-        include_str!("../../../docs/plain-vms.md").contains(&row),
+        include_str!("../../docs/plain-vms.md").contains(&row),
         "{verdict}"
     );
 }

@@ -10,13 +10,14 @@ use super::Plan;
 use crate::cli::report;
 use crate::cli::style::Style;
 
+/// `config` says where the config came from, and `gaps` what could not be read.
 pub fn text(plans: &[Plan], config: &str, gaps: &[String]) -> String {
-    let mut parts: Vec<_> = plans.iter().map(|plan| one(plan, config)).collect();
+    let mut parts: Vec<_> = plans.iter().map(|plan| node_text(plan, config)).collect();
     parts.extend(gaps.iter().map(|gap| format!("Note: {}\n", printable(gap))));
     parts.join("\n")
 }
 
-fn one(plan: &Plan, config: &str) -> String {
+fn node_text(plan: &Plan, config: &str) -> String {
     let group = plan
         .group
         .as_ref()
@@ -46,6 +47,7 @@ fn one(plan: &Plan, config: &str) -> String {
     text
 }
 
+/// The same facts as [`text`], for programs.
 pub fn json(plans: &[Plan], config: &str, gaps: &[String]) -> String {
     let node = |plan: &Plan| {
         let report = plan.report.as_ref();

@@ -18,6 +18,7 @@ pub struct Warning {
 }
 
 impl Warning {
+    /// A warning about a VM tag that is ignored.
     pub fn tag(message: String) -> Self {
         Self {
             kind: "tag",
@@ -37,6 +38,7 @@ impl Warning {
     }
 }
 
+/// Finds the grace periods that would be cut, and the PodDisruptionBudgets that would refuse.
 pub fn about(report: &Report, pods: &[Pod], budgets: &[Pdb]) -> Vec<Warning> {
     let rows: BTreeMap<_, _> = report
         .rows
@@ -47,22 +49,19 @@ pub fn about(report: &Report, pods: &[Pod], budgets: &[Pdb]) -> Vec<Warning> {
     let stopped: Vec<_> = running
         .filter_map(|pod| Some((pod, *rows.get(&pod.full_name())?)))
         .collect();
-    let those = |test: &dyn Fn(&Pod, &Row) -> bool| -> Vec<&Row> {
-        (stopped
-            .iter()
-            .filter(|(pod, row)| test(pod, row))
-            .map(|(_, row)| *row))
-        .collect()
+    let rows_where = |test: &dyn Fn(&Pod, &Row) -> bool| -> Vec<&Row> {
+        let matching = stopped.iter().filter(|(pod, row)| test(pod, row));
+        matching.map(|(_, row)| *row).collect()
     };
 
     let mut warnings = Vec::from_iter(Warning::new(
         "grace",
-        &those(&|_, row| is_cut(row)),
+        &rows_where(&|_, row| is_cut(row)),
         "the grace period may not fit for",
         "if that time is needed, use an earlier phase or give the phase more `time`",
     ));
     for budget in budgets {
-        let covered = those(&|pod, _| budget.pods.covers(pod));
+        let covered = rows_where(&|pod, _| budget.pods.covers(pod));
         if covered.len() > budget.allowed as usize {
             let before = format!(
                 "the budget {}/{} allows {} of {} evictions now, for",
@@ -71,16 +70,26 @@ pub fn about(report: &Report, pods: &[Pod], budgets: &[Pdb]) -> Vec<Warning> {
                 budget.allowed,
                 covered.len(),
             );
-            warnings.extend(Warning::new("budget", &covered, &before, &fate(&covered)));
+            warnings.extend(Warning::new(
+                "budget",
+                &covered,
+                &before,
+                &if_still_refused(&covered),
+            ));
         }
     }
-    let doubled = those(&|pod, _| budgets.iter().filter(|b| b.pods.covers(pod)).count() > 1);
+    let doubled = rows_where(&|pod, _| budgets.iter().filter(|b| b.pods.covers(pod)).count() > 1);
     let before = "more than one budget, which makes Kubernetes refuse every eviction, covers";
-    warnings.extend(Warning::new("budget", &doubled, before, &fate(&doubled)));
+    warnings.extend(Warning::new(
+        "budget",
+        &doubled,
+        before,
+        &if_still_refused(&doubled),
+    ));
     warnings
 }
 
-fn fate(rows: &[&Row]) -> String {
+fn if_still_refused(rows: &[&Row]) -> String {
     match rows.iter().filter_map(|row| row.override_after).min() {
         Some(after) => format!(
             "a pod that is still refused is deleted, from +{}",

@@ -13,7 +13,7 @@ use crate::cloud::azure::events::Events;
 
 pub const DEFAULT_URL: &str = "http://169.254.169.254";
 const EVENTS: &str = "metadata/scheduledevents?api-version=2020-07-01";
-/// New enough to have `host.id`, and old enough to be in every cloud.
+/// This version is new enough to have `host.id`, and old enough to be in every cloud.
 const INSTANCE: &str = "metadata/instance?api-version=2021-12-13";
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -30,7 +30,7 @@ pub enum ImdsError {
 }
 
 impl ImdsError {
-    /// For a metric's label.
+    /// The value for a metric's label.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Timeout(_) => "timeout",
@@ -55,6 +55,7 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
         .ok_or_else(|| format!("give a base URL with no path, such as {DEFAULT_URL}"))
 }
 
+/// A client that uses no proxy and follows no redirect.
 #[derive(Clone)]
 pub struct Imds {
     client: reqwest::Client,
@@ -102,15 +103,18 @@ impl Imds {
         self.client.request(method, url).header("Metadata", "true")
     }
 
-    /// The body and the `Date` header.
+    /// Returns the body and the `Date` header.
     async fn send(
         &self,
         request: reqwest::RequestBuilder,
         timeout: Duration,
     ) -> Result<(Vec<u8>, Option<String>), ImdsError> {
-        let failed = |error: reqwest::Error| match error.is_timeout() {
-            true => ImdsError::Timeout(timeout),
-            false => ImdsError::Unreachable(causes(&error.without_url())),
+        let failed = |error: reqwest::Error| {
+            if error.is_timeout() {
+                ImdsError::Timeout(timeout)
+            } else {
+                ImdsError::Unreachable(causes(&error.without_url()))
+            }
         };
         let mut reply = request.timeout(timeout).send().await.map_err(failed)?;
         let date = reply.headers().get(header::DATE);

@@ -243,3 +243,14 @@ async fn after_a_drained_freeze_has_gone_the_node_is_restored_and_a_preempt_is_h
     assert_eq!(progress["items"].as_array().unwrap().len(), 1);
     assert_ne!(rig.notice().await["id"], first["id"]);
 }
+
+#[tokio::test]
+async fn the_name_from_the_provider_id_outlasts_the_node() {
+    let rig = Rig::new().await;
+    rig.imds.fail(Endpoint::Instance, Fault::Hang, usize::MAX);
+    let agent = rig.agent(NO_ACK).await;
+    rig.cluster.delete(&rig.node.path()).await;
+    agent.wait_for_log("has been deleted", SOON).await;
+    rig.preempt(120);
+    agent.wait_for_log("draining: spot-eviction", SOON).await;
+}

@@ -18,10 +18,10 @@ const MAX_ID_BYTES: usize = 128;
 /// What instance metadata says of this VM.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Instance {
-    /// As events list it.
+    /// The name under which events list the VM.
     pub name: String,
     pub resource_id: String,
-    /// Such as `AzurePublicCloud`, in any letter case.
+    /// The cloud's name, such as `AzurePublicCloud`, in any letter case.
     pub cloud: String,
     pub tags: Vec<(String, String)>,
     /// The resource id of its Dedicated Host. An ordinary VM is told of none.
@@ -29,6 +29,7 @@ pub struct Instance {
     pub addresses: Vec<IpAddr>,
 }
 
+/// Reads a Scheduled Events reply. `date` is its `Date` header.
 pub fn parse_events(body: &[u8], date: Option<&str>) -> Result<Events, String> {
     let document = json(body)?;
     let entries = field(&document, "Events").as_array();
@@ -41,28 +42,32 @@ pub fn parse_events(body: &[u8], date: Option<&str>) -> Result<Events, String> {
     })
 }
 
+/// Gives `None` for an entry that cannot be judged. Such an entry must not end a drain, as one
+/// that had changed to an ignored type would.
 fn event(entry: &Value) -> Option<Event> {
     let id = text(entry, "EventId");
-    if id.is_empty() || id.len() > MAX_ID_BYTES {
+    let kind = text(entry, "EventType");
+    let status = text(entry, "EventStatus");
+    if id.is_empty() || id.len() > MAX_ID_BYTES || kind.is_empty() || status.is_empty() {
         return None;
     }
-    let status = text(entry, "EventStatus");
     let resources = match field(entry, "Resources") {
         Value::Array(names) => names.as_slice(),
         one => std::slice::from_ref(one),
     };
     let seconds = field(entry, "DurationInSeconds");
-    let seconds = (seconds.as_u64()).or_else(|| seconds.as_str()?.parse().ok());
+    let seconds = seconds.as_u64().or_else(|| seconds.as_str()?.parse().ok());
     Some(Event {
         id: id.to_owned(),
-        kind: clip(text(entry, "EventType"), 64),
+        kind: clip(kind, 64),
         status: match status.to_ascii_lowercase().as_str() {
             "scheduled" => EventStatus::Scheduled,
             "started" => EventStatus::Started,
             _ => EventStatus::Other(clip(status, 64)),
         },
         // An entry that is not a name still counts as another VM, which rules out an approval.
-        resources: (resources.iter())
+        resources: resources
+            .iter()
             .map(|name| name.as_str().unwrap_or_default().trim().to_owned())
             .collect(),
         not_before: time(text(entry, "NotBefore")),
@@ -72,6 +77,7 @@ fn event(entry: &Value) -> Option<Event> {
     })
 }
 
+/// Reads an instance metadata reply.
 pub fn parse_instance(body: &[u8]) -> Result<Instance, String> {
     let document = json(body)?;
     let compute = field(&document, "compute");
@@ -162,6 +168,29 @@ mod tests {
     fn an_odd_entry_hides_no_other_and_proves_nothing() {
         let reply = document(&format!(r#"7, {{"EventId": []}}, {FREEZE}"#)).unwrap();
         assert_eq!((reply.events.len(), reply.incomplete), (1, true));
+    }
+
+    #[test]
+    fn an_entry_with_no_readable_type_status_or_resources_proves_nothing() {
+        for key in ["EventType", "EventStatus", "Resources"] {
+            for value in [
+                None,
+                Some("null"),
+                Some("7"),
+                Some(r#""""#),
+                Some("[7]"),
+                Some("{}"),
+            ] {
+                let mut entry: Value = serde_json::from_str(FREEZE).unwrap();
+                entry.as_object_mut().unwrap().remove(key);
+                if let Some(value) = value {
+                    entry[key] = serde_json::from_str(value).unwrap();
+                }
+                let reply = document(&entry.to_string()).unwrap();
+                let warnings = reply.into_warnings(Some("pool-vmss_0")).unwrap();
+                assert!(warnings.incomplete && warnings.list.is_empty(), "{entry}");
+            }
+        }
     }
 
     #[test]
