@@ -13,7 +13,13 @@ impl AgentState {
         self.remove_leftover_marks(step);
         if let Some(node) = &self.seen.node {
             self.undo.on_node(step, node);
+            // The controller removes an expired notice, and that is no person's decision.
+            let can_expire = node.notice.get().is_some_and(|n| n.expires.is_some());
+            if can_expire && !self.options.standalone {
+                self.undo.outlast_notice();
+            }
         }
+        self.take_over_unlisted_tasks(step);
         let on_node = self.seen.notice().cloned();
         let is_replaced = on_node.as_ref().is_some_and(|n| !self.is_last_drain(n));
         let own = self.last_drain.clone().filter(|_| !is_replaced);
@@ -47,6 +53,18 @@ impl AgentState {
             self.marks.write_notice(step, node, final_notice);
         } else if self.undo.is_empty() {
             self.marks.restore(step, node);
+        }
+    }
+
+    /// An earlier agent's tasks have no notice if it could not write one, or if someone has removed it.
+    fn take_over_unlisted_tasks(&mut self, step: &mut Step) {
+        let has_no_notice = self.seen.node.is_some() && self.seen.notice().is_none();
+        if has_no_notice
+            && self.has_tasks_left_behind()
+            && !self.exit.is_requested()
+            && self.warnings.are_all_over(&mut step.alarm)
+        {
+            self.take_over_journal();
         }
     }
 

@@ -64,7 +64,10 @@ impl AgentState {
 
     /// Whether the node is anywhere between the mark and the end of the restore.
     pub fn is_out_of_service(&self) -> bool {
-        self.drain.is_some() || !self.undo.is_empty() || self.node().is_some_and(Node::is_marked)
+        self.drain.is_some()
+            || !self.undo.is_empty()
+            || self.has_tasks_left_behind()
+            || self.node().is_some_and(Node::is_marked)
     }
 
     /// The pods that are terminating, and whose processes are not known to have ended.

@@ -211,6 +211,11 @@ impl UndoStack {
         }
     }
 
+    /// Keeps the failed undos even if the notice that was last seen is removed.
+    pub fn outlast_notice(&mut self) {
+        self.notice_seen_on = None;
+    }
+
     /// Starts the next undo. `config` may have a corrected `undo` for a retry.
     pub fn poll(&mut self, step: &mut Step, config: &[Task], may_retry: bool) {
         while self.in_flight.is_none()

@@ -27,6 +27,7 @@ impl AgentState {
 
     /// Puts the tasks that the drain has just started on the stack.
     pub(super) fn record_tasks(&mut self, started: &[Task]) {
+        self.take_over_journal();
         let Some(drain) = &self.drain else { return };
         self.undo.on_listed_in(&drain.id);
         for task in started {
@@ -38,9 +39,22 @@ impl AgentState {
 
     /// Takes over what another agent's notice has left to undo.
     pub(super) fn inherit_tasks(&mut self, step: &mut Step, notice: &Notice) {
+        self.take_over_journal();
         for name in self.undo.inherit(notice, &self.tasks()) {
             step.emit(Observation::CannotUndo(name));
         }
+    }
+
+    /// Takes over what an earlier agent ran, whether or not a notice lists it.
+    pub(super) fn take_over_journal(&mut self) {
+        if self.has_tasks_left_behind() {
+            self.undo.take_over_left_behind();
+        }
+    }
+
+    /// What a simulation leaves behind is the service's to undo.
+    pub(super) fn has_tasks_left_behind(&self) -> bool {
+        self.options.mode == Mode::Live && self.undo.left_behind().next().is_some()
     }
 
     pub(super) fn on_undo_ended(&mut self, now: Moment, result: UndoResult) {

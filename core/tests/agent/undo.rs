@@ -5,7 +5,7 @@ use std::time::Duration;
 use lastcall_core::action::{Action, Exit, Observation};
 use lastcall_core::agent::{AgentOptions, AgentState, Input, Mode, UndoResult};
 use lastcall_core::config::{Config, Settings};
-use lastcall_core::protocol::{Ending, Node, Reason, Stored};
+use lastcall_core::protocol::{Ending, Node, Notice, Reason, Source, Stored};
 use lastcall_core::warning::Warnings;
 
 use crate::case::{clock, event};
@@ -224,4 +224,47 @@ fn without_a_journal_the_config_is_used_unless_its_commands_have_shifted() {
     assert_eq!(undone_with(&[("a", "undo-a")]), ("undo-a".into(), false));
     let shifted = [("new", "undo-new"), ("a", "undo-a")];
     assert_eq!(undone_with(&shifted), (String::new(), true));
+}
+
+#[test]
+fn the_journal_is_undone_though_no_notice_lists_it_once_the_cloud_has_answered() {
+    let mut vm = Vm::drained(&[("a", "undo-a"), ("b", "undo-b")]);
+    vm.node = Node::default();
+    vm.restart(&[], true);
+    assert_eq!(vm.ran, ["a", "b"], "the event may still be listed");
+    assert!(vm.agent.is_out_of_service());
+
+    vm.agent
+        .handle(clock(vm.ms), Input::Warnings(Warnings::default()));
+    vm.wait(100);
+    assert_eq!(vm.ran[2..], ["undo-b"]);
+    vm.wait(200);
+    assert_eq!(vm.ran[2..], ["undo-b", "undo-a"]);
+    assert!(vm.is_back());
+}
+
+#[test]
+fn the_expiry_of_a_rehearsal_gives_up_no_undo() {
+    let mut vm = Vm::new(Mode::Live, &[]);
+    vm.agent = AgentState::new(AgentOptions::default(), settings(&[("a", "fails")]).into());
+    let mut notice = Notice::new(
+        "rehearsal".into(),
+        Source::Rehearsal,
+        Reason::Reboot,
+        clock(5000).wall,
+    );
+    notice.expires = Some(clock(6000).wall);
+    vm.node.notice = Some(notice).into();
+    vm.feed(Input::PodsListed(Vec::new()));
+    vm.feed(Input::NodeListed(Some(vm.node.clone())));
+    vm.wait(6000 - vm.ms);
+    assert_eq!(vm.ran, ["a", "fails"]);
+
+    // The controller clears the notice, and the retry still comes 2 s after the failure.
+    vm.node = Node::default();
+    vm.feed(Input::Node(Node::default()));
+    vm.wait(7900 - vm.ms);
+    assert_eq!(vm.ran, ["a", "fails"]);
+    vm.wait(100);
+    assert_eq!(vm.ran, ["a", "fails", "fails"]);
 }

@@ -60,6 +60,21 @@ impl UndoStack {
         unknown
     }
 
+    /// The runs in this agent's own journal that are still to be undone, and that it has not taken
+    /// over. No notice need list them: it may never have been written, or may have been removed.
+    pub fn left_behind(&self) -> impl DoubleEndedIterator<Item = &TaskRun> {
+        let runs = self.journal.runs().iter();
+        runs.filter(|run| !run.settled && self.position(run).is_none())
+    }
+
+    pub fn take_over_left_behind(&mut self) {
+        let runs: Vec<_> = self.left_behind().rev().cloned().collect();
+        for run in runs {
+            self.owns_journal = true;
+            self.take_over(run, Need::Certain);
+        }
+    }
+
     /// Puts an earlier agent's run at the bottom of the stack.
     fn take_over(&mut self, mut run: TaskRun, mut need: Need) {
         if run.settled {
