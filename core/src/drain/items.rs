@@ -270,7 +270,15 @@ impl Items {
             let phases = &self.settings.phases;
             let phase = phases.iter().position(|phase| phase.name == record.phase);
             let phase = phase.unwrap_or(0);
-            // A running pod with the name of one that was stopped is that pod's replacement.
+            // The accepted request may have had no effect, so the loop guard must not spare its pod.
+            if let Some(pod) = by_name.get(&record.name)
+                && record.ending.is_none()
+            {
+                self.exempt.remove(&pod.uid);
+                let entry = self.items.entry(ItemKey::Pod(pod.uid.clone()));
+                entry.or_insert_with(|| Item::for_pod(pod, phase));
+            }
+            // A running pod with the name of one that was stopped may be that pod's replacement.
             let is_the_same = |pod: &&&Pod| pod.state != PodState::Running || record.by.is_none();
             if let Some(pod) = by_name.get(&record.name).filter(is_the_same) {
                 let entry = self.items.entry(ItemKey::Pod(pod.uid.clone()));

@@ -70,6 +70,19 @@ fn no_reply_ends_a_pod_that_is_still_listed() {
 }
 
 #[test]
+fn a_new_agent_does_not_take_a_falsely_accepted_pod_for_its_own_replacement() {
+    let a = pod("a", 0, 10, 0).with(|w| {
+        w.lie = Some(Answer::Accepted);
+        w.pod.ignores_cordon = true;
+    });
+    let terminate = || [event("Terminate", 62_000)];
+    let case = Case::new("", [a]).imds(0, terminate());
+    let run = case.at(2000, Cue::Restart(0)).imds(2000, terminate()).run();
+    assert_eq!(run.evictions(), [0, 2000]);
+    assert_eq!(run.approved(), [0; 0]);
+}
+
+#[test]
 fn a_pod_that_outlasts_its_cut_grace_is_killed_and_one_that_exited_is_not() {
     let ending = |exit: Option<u64>| {
         let case = Case::new("", [pod("a", 0, 60, NEVER)]).with(|case| case.immortal = true);
