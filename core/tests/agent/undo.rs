@@ -268,3 +268,12 @@ fn the_expiry_of_a_rehearsal_gives_up_no_undo() {
     vm.wait(100);
     assert_eq!(vm.ran, ["a", "fails", "fails"]);
 }
+
+#[test]
+fn a_resumed_drain_runs_again_what_the_earlier_agent_had_undone() {
+    let commands = [("a", "hangs"), ("b", "undo-b")];
+    let mut vm = Vm::drained(&commands);
+    vm.cancel();
+    vm.restart(&commands, true);
+    assert_eq!(vm.ran, ["a", "b", "undo-b", "hangs", "b"]);
+}

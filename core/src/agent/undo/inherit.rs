@@ -3,7 +3,7 @@
 
 use super::{Entry, Need, UndoStack};
 use crate::journal::{Journal, TaskRun};
-use crate::protocol::{ItemKind, Notice};
+use crate::protocol::{Ending, ItemKind, Notice};
 use crate::task::{Task, environment, may_have_moved, same_command};
 
 impl UndoStack {
@@ -94,7 +94,8 @@ impl UndoStack {
     }
 
     /// `notice` with each command under the name that it has in `config`, and without the commands
-    /// that `config` has lost. A resumed drain then skips only what has really been run.
+    /// that `config` has lost, or the tasks that have been undone since. A resumed drain then skips
+    /// only what has really been run, and still has its effect.
     pub fn with_present_names(&self, notice: &Notice, config: &[Task]) -> Notice {
         let present_name = |name: &str| match self.recorded(&notice.id, name).last() {
             Some(run) => same_command(config, name, &run.run).map(|task| task.name.clone()),
@@ -103,6 +104,9 @@ impl UndoStack {
         let mut renamed = notice.clone();
         if let Some(progress) = &mut renamed.progress {
             progress.items.retain_mut(|item| {
+                if item.ending != Some(Ending::Idle) && self.was_undone(&notice.id, &item.name) {
+                    return false;
+                }
                 if item.kind != ItemKind::Command {
                     return true;
                 }
@@ -111,6 +115,11 @@ impl UndoStack {
             });
         }
         renamed
+    }
+
+    fn was_undone(&self, notice_id: &str, name: &str) -> bool {
+        let last = self.recorded(notice_id, name).pop();
+        last.is_some_and(|run| run.settled && run.task().can_be_undone())
     }
 
     fn recorded(&self, notice_id: &str, name: &str) -> Vec<TaskRun> {
