@@ -8,8 +8,9 @@ use lastcall_core::balancer::{
 };
 use lastcall_core::controller::{Call, Input, Reply, Ticket};
 
-use crate::api::address;
-use crate::world::{Link, World, trace};
+use crate::network::Link;
+use crate::nodes::address;
+use crate::world::{World, trace};
 
 #[derive(Default)]
 pub struct Balancer {
@@ -25,9 +26,11 @@ pub struct Backends {
 
 pub struct Backend {
     pub vm: usize,
-    /// What a read shows, and what the traffic does.
+    /// A read shows the backend as `Down`.
     pub shown_down: bool,
+    /// The backend really gets no new traffic.
     pub down: bool,
+    /// When the backend was last really `Down`, as of the last operation.
     pub last_down: Option<u64>,
 }
 
@@ -148,19 +151,19 @@ impl World {
         }
     }
 
-    /// Starts an operation, and gives its end and its result. A later one supersedes it.
+    /// Starts an operation, and returns its end and its result. A later operation supersedes it.
     fn put(&mut self, (index, pool): (usize, usize), down: &[bool]) -> (u64, Result<(), ArmError>) {
         trace!(self, "arm accepts {down:?} for {index}/{pool}");
-        let (fails, end) = (self.unlucky(), self.now + self.rng.u64(50..2500));
+        let fails = self.unlucky();
+        let end = self.now + self.rng.u64(50..2500);
         let balancer = &mut self.balancers[index];
         balancer.etag += 1;
-        let (etag, backends) = (balancer.etag, &mut balancer.pools[pool]);
+        let etag = balancer.etag;
+        let backends = &mut balancer.pools[pool];
         backends.state = Provisioning::Updating;
-        backends
-            .members
-            .iter_mut()
-            .zip(down)
-            .for_each(|(member, down)| member.shown_down = *down);
+        for (member, down) in backends.members.iter_mut().zip(down) {
+            member.shown_down = *down;
+        }
         self.at(end, move |world| {
             let balancer = &mut world.balancers[index];
             if balancer.etag != etag {
@@ -195,7 +198,7 @@ impl World {
     pub fn overwrite_pool(&mut self) {
         let index = self.rng.usize(..self.balancers.len());
         let pool = self.rng.usize(..self.balancers[index].pools.len());
-        // Should its own operation fail, it would retry.
+        // The cloud provider would retry an operation that failed, so this one does not fail.
         let loss = std::mem::take(&mut self.loss);
         let _ = self.put((index, pool), &[false; 3]);
         self.loss = loss;

@@ -8,10 +8,12 @@ use lastcall_core::controller::election::{Election, Lease, Step, TERM};
 use lastcall_core::controller::{Action, ControllerState, Input, Patch, Patched, Role};
 use lastcall_core::time::{Moment, Now};
 
-use crate::api::node_name;
-use crate::world::{Link, World, trace, wall};
+use crate::network::Link;
+use crate::nodes::node_name;
+use crate::world::{World, trace, wall};
 
-const LOOK: u64 = 500;
+/// How often a replica reads the Lease.
+const ELECTION_PERIOD: u64 = 500;
 
 /// Replica 0 runs on node 0, and replica 1 on node 1.
 #[derive(Default)]
@@ -23,7 +25,7 @@ pub struct Replica {
 pub struct Process {
     pub machine: ControllerState,
     pub epoch: u64,
-    /// By name, each readiness that it has been told a Node had.
+    /// Each readiness that the replica has been told a Node had, by the Node's name.
     pub readiness: BTreeMap<String, BTreeSet<bool>>,
     election: Election,
     name: String,
@@ -63,7 +65,9 @@ impl World {
             alarm: None,
         });
         self.list_for_replica(replica);
-        self.within(LOOK, move |world| world.look(replica, epoch));
+        self.within(ELECTION_PERIOD, move |world| {
+            world.run_election(replica, epoch)
+        });
     }
 
     pub fn kill_replica(&mut self, replica: usize) {
@@ -126,11 +130,11 @@ impl World {
     }
 
     fn poll_replica(&mut self, replica: usize, epoch: u64) {
-        let (time, now) = (self.now, self.clock());
+        let time = self.now;
+        let now = self.clock();
         let process = self.process(replica, epoch).unwrap();
         let actions = process.machine.poll(now);
-        let wake = process.machine.wake_at();
-        let wake = wake.map(|at| at.0);
+        let wake = process.machine.wake_at().map(|at| at.0);
         if let Some(wake) = wake.filter(|wake| process.alarm.is_none_or(|alarm| *wake < alarm)) {
             process.alarm = Some(wake);
             self.at(wake, move |world| {
@@ -188,22 +192,25 @@ impl World {
     }
 
     /// One turn of the election: a read of the Lease, and perhaps a write that its version guards.
-    fn look(&mut self, replica: usize, epoch: u64) {
-        let again = move |world: &mut Self| world.after(LOOK, move |w| w.look(replica, epoch));
-        let (now, (lease, version)) = (self.clock().mono, self.lease.clone());
+    fn run_election(&mut self, replica: usize, epoch: u64) {
+        let again = move |world: &mut Self| {
+            world.after(ELECTION_PERIOD, move |w| w.run_election(replica, epoch))
+        };
+        let now = self.clock().mono;
+        let lease = self.lease.clone();
+        let version = self.lease_version;
         let unread = self.now < self.replicas[replica].api.cut_until || self.unlucky();
         let Some(process) = self.process(replica, epoch) else {
             return;
         };
-        let (marked, me) = (
-            process.machine.is_marked(&node_name(replica)),
-            &process.name,
-        );
+        let marked = process.machine.is_marked(&node_name(replica));
+        let me = &process.name;
         if unread || !process.machine.is_ready() {
             return again(self);
         }
         let step = process.election.step(now, &lease, marked);
-        let (leads, holds) = (process.machine.is_leading(now), lease.holder == *me);
+        let leads = process.machine.is_leading(now);
+        let holds = lease.holder == *me;
         let renewed = |holder: &String| Lease {
             holder: holder.clone(),
             renewed: now.0.to_string(),
@@ -219,14 +226,11 @@ impl World {
                 (Some(Lease { successor, ..lease }), false)
             }
             Step::Release => {
-                let renewed = lease.renewed;
-                (
-                    Some(Lease {
-                        renewed,
-                        ..Lease::default()
-                    }),
-                    false,
-                )
+                let vacant = Lease {
+                    renewed: lease.renewed,
+                    ..Lease::default()
+                };
+                (Some(vacant), false)
             }
         };
         if leads && (!holds || step == Step::Release) {
@@ -236,12 +240,13 @@ impl World {
             return again(self);
         };
         let write = move |world: &mut Self| {
-            let current = world.lease.1 == version;
+            let current = world.lease_version == version;
             if current {
                 if to_lead && !holds && version > 0 {
                     world.count("leader changed");
                 }
-                world.lease = (wanted, version + 1);
+                world.lease = wanted;
+                world.lease_version += 1;
             }
             current
         };

@@ -2,34 +2,71 @@
 //! See docs/simulation.md.
 
 mod agent;
-mod api;
 mod arm;
 mod controller;
 mod events;
+mod evictions;
+mod executor;
 mod faults;
 mod invariants;
+mod network;
+mod nodes;
+mod others;
+mod pod_requests;
+mod pods;
+mod poller;
 mod recording;
 #[path = "../support/seeds.rs"]
 mod seeds;
+mod settings;
+mod state_file;
+mod tasks;
+mod told;
 mod vm;
+mod volumes;
 mod world;
 
 use std::collections::BTreeMap;
+use std::panic::catch_unwind;
 use std::sync::Mutex;
 
+use fastrand::Rng;
 use world::World;
 
 const SEEDS: u64 = 2000;
-/// What the invariants judge. If the seeds stopped reaching one, it would hold for no good reason.
-const MUST_HAPPEN: [&str; 10] = [
+/// The cases that the invariants judge. If the seeds stopped reaching one, its invariant would hold
+/// for no good reason.
+const MUST_HAPPEN: &[&str] = &[
     "lock released when done",
     "lock released at the end",
+    "lock held through a Freeze",
+    "whole grace despite a Freeze",
+    "budget overridden",
+    "deleted with no refusal",
+    "eviction resent",
+    "many requests in flight",
+    "replacement evicted",
+    "DaemonSet pod stopped after an unmount",
+    "false 404 or 201",
+    "clean with a volume",
+    "clean with a pod that came back",
+    "drain beside old trouble",
+    "event approved on a node",
+    "event approved on a plain VM",
+    "drain called off by a change",
+    "drain again after a restore by hand",
+    "postponed event came due",
+    "restore beside another's mark",
+    "rival left lastcall's cordon",
+    "notice removed by hand",
+    "undone on a node",
+    "undone on a plain VM",
+    "one of several undone",
+    "undo failed",
+    "undo interrupted",
     "ack down",
     "ack skipped",
     "ack failed",
-    "budget overridden",
-    "event approved",
-    "restore beside another's mark",
     "pool written",
     "leader changed",
 ];
@@ -52,11 +89,11 @@ fn simulate(half: u64) {
 
 #[test]
 fn seeds_that_once_failed() {
-    let seeds = [16893, 32453, 40948, 48846, 77413, 129_425, 179_777, 531_977];
+    let seeds = [258, 1248, 4035, 4712, 5760];
     seeds::for_each(seeds.into_iter(), |rng| drop(World::new(rng).run()));
 }
 
-// Two tests, for two cores.
+// The seeds are split between two tests, so that two cores can share them.
 #[test]
 fn even_seeds() {
     simulate(0);
@@ -65,4 +102,18 @@ fn even_seeds() {
 #[test]
 fn odd_seeds() {
     simulate(1);
+}
+
+/// `scripts/simulate-breaks` runs this on a build with a planted bug, which `$INVARIANT` must catch.
+#[test]
+#[ignore = "it needs a planted bug"]
+fn first_seed_that_breaks_an_invariant() {
+    let prefix = format!("[{}]", std::env::var("INVARIANT").unwrap());
+    let breaks_it = |seed: &u64| {
+        let panic = catch_unwind(|| World::new(Rng::with_seed(*seed)).run()).err();
+        let message = panic.and_then(|panic| panic.downcast::<String>().ok());
+        message.is_some_and(|message| message.starts_with(&prefix))
+    };
+    let seed = (0..SEEDS).find(breaks_it).expect("no seed breaks it");
+    println!("caught at seed {seed}");
 }

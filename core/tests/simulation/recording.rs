@@ -2,13 +2,20 @@
 //!
 //! `RECORD=DIR cargo test --test simulation` writes one file for each seed. Compare two with `diff -r`.
 
+use std::sync::LazyLock;
+
 use lastcall_core::action::Action;
 use lastcall_core::controller::{self, Call, Patch};
 
 use crate::world::World;
 
+static IS_ON: LazyLock<bool> = LazyLock::new(|| std::env::var_os("RECORD").is_some());
+
 impl World {
     pub fn record_agent(&mut self, vm: usize, action: &Action) {
+        if !*IS_ON {
+            return;
+        }
         let request = match action {
             Action::Write(edit) => format!("write {}", edit.to_patch()),
             Action::Evict(pod) => format!("evict {} {:?}", pod.name, pod.grace),
@@ -22,6 +29,9 @@ impl World {
     }
 
     pub fn record_replica(&mut self, replica: usize, action: &controller::Action) {
+        if !*IS_ON {
+            return;
+        }
         let request = match action {
             controller::Action::Patch { node, patch, .. } => match patch {
                 Patch::Edit(edit) => format!("edit {node} {}", edit.to_patch()),
