@@ -26,7 +26,7 @@ const DEPENDENTS: [(&str, &str); 4] = [
     ("needs", "Requires=worker.service"),
     ("bound", "BindsTo=needs.service"),
     ("idle", "Requires=worker.service"),
-    ("part", "PartOf=idle.service"),
+    ("part", "PartOf=bound.service"),
 ];
 const OPTIONS: &str = "--standalone --config /etc/lastcall/config.yaml";
 

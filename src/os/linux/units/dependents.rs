@@ -54,7 +54,8 @@ impl Units {
                 if links.is_active && name != root {
                     active.push(name);
                 }
-                // A stop spreads through an inactive unit too.
+                // A unit that is not active may be stopping, so the search goes through it.
+                // Finding too much does no harm: starting an active unit changes nothing.
                 for next in links.stops {
                     if !found.contains(&next) {
                         found.push(next);
