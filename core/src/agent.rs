@@ -106,6 +106,9 @@ impl AgentState {
                 self.apply_settings();
             }
             Input::Warnings(reply) => {
+                if let Some(wall) = reply.server_time {
+                    self.seen.cloud_time = Some(Now { wall, ..now });
+                }
                 self.warnings.on_reply(now, reply, &self.settings);
                 self.approvals.forget_ended(&self.warnings);
             }

@@ -19,7 +19,9 @@ const MAX_WAVES: u32 = 16;
 pub struct LoopGuard {
     /// The workloads that have had a pod evicted.
     evicted: BTreeSet<String>,
-    /// The UIDs of the pods that arrived after that.
+    /// The UIDs of the pods that the drain has taken on. It lets go of some if its scope narrows.
+    taken_on: BTreeSet<String>,
+    /// The UIDs of the pods that arrived after their workload's first eviction.
     replacements: BTreeSet<String>,
     /// The workloads whose further pods are left alone.
     stopped_once: BTreeSet<String>,
@@ -31,7 +33,9 @@ impl LoopGuard {
     /// Why a new, running pod is not taken on at `now`, if it is not.
     pub fn exemption(&self, now: Moment, pod: &Pod, is_cordoned: bool) -> Option<Exemption> {
         let workload = workload_of(pod);
-        if self.stopped_once.contains(&workload) {
+        if self.taken_on.contains(&pod.uid) {
+            None
+        } else if self.stopped_once.contains(&workload) {
             Some(Exemption::CameBack)
         } else if self.evicted.contains(&workload) && !is_cordoned {
             Some(Exemption::AwaitsCordon)
@@ -43,6 +47,9 @@ impl LoopGuard {
     }
 
     pub fn on_taken_on(&mut self, now: Moment, pod: &Pod) {
+        if !self.taken_on.insert(pod.uid.clone()) {
+            return;
+        }
         if !self.evicted.is_empty() && self.last_wave.replace(now) != Some(now) {
             self.waves += 1;
         }

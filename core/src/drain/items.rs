@@ -147,6 +147,8 @@ impl Items {
                 continue;
             }
             let mut item = item_for(pod, &self.settings);
+            // A shutdown's times are on the VM's own clock, which may be far from the API server's.
+            let started = seen.cloud_time.map_or(started, |it| it.at(started.mono));
             item.given_up_at = stuck_pods::given_up_at(pod, started);
             self.loop_guard.on_taken_on(now, pod);
             self.items.insert(ItemKey::Pod(pod.uid.clone()), item);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::item::ItemKey;
 use crate::pod::{Pdb, Pod, Selection};
 use crate::protocol::{Node, Notice};
-use crate::time::Moment;
+use crate::time::{Moment, Now};
 
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
@@ -27,6 +27,8 @@ pub struct Observed {
     pub pdbs: Option<Vec<Pdb>>,
     /// The volume handle of each claim that was looked up, or `None` where that failed.
     pub claims: BTreeMap<String, Option<String>>,
+    /// One instant on the monotonic clock and on the cloud's, from the last reply that gave its time.
+    pub cloud_time: Option<Now>,
     pub unit_timeouts: BTreeMap<String, Duration>,
 }
 

@@ -5,8 +5,10 @@ use std::time::Duration;
 use lastcall_core::agent::Input;
 use lastcall_core::pod::{PodState, Role};
 use lastcall_core::protocol::{Ending, Outcome};
+use lastcall_core::warning::Warnings;
 
 use crate::case::{Case, Cue, HIGH, NEVER, Workload, clock, event, pod};
+use crate::notices::CHOSEN_FREEZE;
 
 fn returning() -> Workload {
     pod("a", 0, 30, 1000).with(|w| {
@@ -107,4 +109,31 @@ fn a_storage_plugin_is_stopped_after_the_unmount_whatever_its_priority() {
         let run = terminate(case).at(3000, Cue::ListPods).run();
         assert_eq!(run.starts(["db", "plugin"]), [0, 6000]);
     }
+}
+
+#[test]
+fn a_pod_that_a_narrower_warning_let_go_is_not_taken_for_its_own_replacement() {
+    let a = pod("a", 0, 5, 0).with(|w| w.pod.ignores_cordon = true);
+    let freeze = || event("Freeze", 200_000);
+    let case = Case::new(CHOSEN_FREEZE, [a.refused_until(5000)]);
+    let case = case.imds(0, [freeze(), event("Reboot", 600_000)]);
+    let case = case.imds(1000, [freeze()]);
+    let run = case.imds(9000, [freeze(), event("Preempt", 40_000)]).run();
+    assert_eq!(run.evictions(), [0, 9000]);
+}
+
+#[test]
+fn a_vm_clock_that_is_ahead_makes_no_terminating_pod_look_stuck() {
+    // By the cloud's clock, which is an hour behind the VM's, the pod was deleted just now.
+    let cloud_time = clock(0).wall - Duration::from_hours(1);
+    let a = pod("a", 0, 30, 4000).with(|w| {
+        w.pod.state = PodState::Stopping(Duration::from_secs(30));
+        w.pod.deletion_deadline = Some(cloud_time + Duration::from_secs(30));
+    });
+    let reply = Warnings {
+        server_time: Some(cloud_time),
+        ..Warnings::default()
+    };
+    let case = Case::new("", [a]).input(0, Input::Warnings(reply));
+    assert_eq!(case.shutdown(0, 32_000).run().released(), [4000]);
 }
