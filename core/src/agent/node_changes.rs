@@ -32,7 +32,10 @@ impl AgentState {
         self.seen.node_seen = true;
         match &node.notice {
             Stored::Valid(notice) => self.on_notice(now, &node, notice),
-            Stored::Absent => self.on_no_notice(&node),
+            Stored::Absent => {
+                let removed = before.as_ref().and_then(|before| before.notice.get());
+                self.on_no_notice(&node, removed);
+            }
             Stored::Unreadable(why) => {
                 if before.is_none_or(|before| before.notice != node.notice) {
                     self.observations
@@ -69,7 +72,8 @@ impl AgentState {
     }
 
     /// Someone may have removed the notice, with `lastcall restore` or at the end of a rehearsal.
-    fn on_no_notice(&mut self, node: &Node) {
+    /// `removed` is the notice that the Node had until now.
+    fn on_no_notice(&mut self, node: &Node, removed: Option<&Notice>) {
         let was_removed = self.drain.is_some() && self.marks.was_confirmed_before(node);
         if was_removed || self.synthetic.source() == Some(Source::Rehearsal) {
             self.synthetic.end();
@@ -77,8 +81,12 @@ impl AgentState {
         // The notice is simply written again while there is work to do, or if only the notice went.
         let label = node.labels.get(DRAINING);
         let keeps_own_label = label.is_some() && label == node.own_marks.labels.get(DRAINING);
-        if was_removed && !self.is_draining() && !keeps_own_label {
-            self.warnings.dismiss_events();
+        if was_removed
+            && !self.is_draining()
+            && !keeps_own_label
+            && let Some(removed) = removed
+        {
+            self.warnings.dismiss_events(&removed.event_ids);
         }
     }
 }

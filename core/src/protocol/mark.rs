@@ -37,7 +37,11 @@ pub fn mark(node: &Node, mut notice: Notice, marks: &Marks) -> Option<Edit> {
         added.cordon = true;
     }
     let present = node.draining_taint();
-    if marks.taint && present.is_none_or(|taint| added.taint && taint.value != reason) {
+    // Without a notice, lastcall's taint is known by its label's value, so the two change together.
+    let follows_label = added.taint && present.is_some() && edit.labels.contains_key(DRAINING);
+    if (marks.taint || follows_label)
+        && present.is_none_or(|taint| added.taint && taint.value != reason)
+    {
         let mut taints = node.other_taints();
         taints.push(Taint {
             key: DRAINING.into(),

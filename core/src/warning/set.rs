@@ -151,10 +151,12 @@ impl WarningSet {
         self.are_over(&ids) && (self.heard_from_cloud || alarm.reached(since + FIRST_REPLY_WAIT))
     }
 
-    /// Stops the present events from calling for a drain, since a person has restored the Node.
-    pub fn dismiss_events(&mut self) {
-        for tracked in self.events.values_mut() {
-            if let WarningState::Draining | WarningState::Recalled { .. } = tracked.state {
+    /// Stops these events from calling for a drain, since a person has removed their notice.
+    pub fn dismiss_events(&mut self, event_ids: &[String]) {
+        for id in event_ids {
+            if let Some(tracked) = self.events.get_mut(&id.to_ascii_lowercase())
+                && let WarningState::Draining | WarningState::Recalled { .. } = tracked.state
+            {
                 tracked.state = WarningState::Dismissed;
             }
         }

@@ -1,9 +1,9 @@
 //! Events that move, change their type or overlap, and marks that outlive their notice.
 
-use lastcall_core::protocol::{self, Node, Stored, Taint};
+use lastcall_core::protocol::{self, Marks, Node, Notice, Reason, Source, Stored, Taint};
 use lastcall_core::warning::Warning;
 
-use crate::case::{Case, Cue, HIGH, NEVER, event, pod};
+use crate::case::{Case, Cue, HIGH, NEVER, clock, event, pod};
 use crate::notices::CHOSEN_FREEZE;
 
 const LEAD: &str = "events: {reboot: {lead: 2m}}";
@@ -122,4 +122,45 @@ fn marks_go_although_their_notice_was_removed_while_no_agent_ran() {
     let run = case.imds(9000, []).run();
     assert_eq!(run.restored(), [9000]);
     assert!(is_in_service(&run.node));
+}
+
+#[test]
+fn a_restore_during_the_drain_dismisses_nothing_however_late_the_notice_is_rewritten() {
+    let restore = |node: &mut Node| protocol::restore(node).unwrap().apply(node);
+    let case = Case::new("ack: {required: false}", [pod("a", 0, 30, 1000)]);
+    let case = case.with(|case| case.latency = 400).preempt(100_000);
+    // The drain ends at 1.4 s, and the kubelet updates the Node before the notice is back.
+    let case = case
+        .at(1300, Cue::Edit(restore))
+        .at(1500, Cue::Edit(|_| {}));
+    let run = case.at(9000, Cue::Schedule(pod("b", 0, 30, 0))).run();
+    assert_eq!(run.starts(["b"]), [9000]);
+}
+
+#[test]
+fn a_restore_dismisses_no_event_that_the_notice_had_yet_to_name() {
+    let restore = |node: &mut Node| protocol::restore(node).unwrap().apply(node);
+    let both = [event("Reboot", 100_000), event("Preempt", 40_000)];
+    let case = rebooting().with(|case| case.latency = 400).imds(9000, both);
+    let case = case.at(9100, Cue::Edit(restore));
+    let run = case.at(12_000, Cue::Schedule(pod("b", 0, 30, 0))).run();
+    assert_eq!(run.starts(["b"]), [12_000]);
+}
+
+#[test]
+fn a_taint_goes_with_a_removed_notice_even_after_a_rehearsal_has_changed_the_label() {
+    let mut node = Node::default();
+    for (reason, taint) in [(Reason::Shutdown, true), (Reason::SpotEviction, false)] {
+        let notice = Notice::new("id".into(), Source::Rehearsal, reason, clock(0).wall);
+        let marks = Marks {
+            taint,
+            ..Marks::default()
+        };
+        protocol::mark(&node, notice, &marks)
+            .unwrap()
+            .apply(&mut node);
+        node.notice = Stored::Absent;
+    }
+    protocol::restore(&node).unwrap().apply(&mut node);
+    assert!(is_in_service(&node), "{node:?}");
 }
