@@ -41,6 +41,9 @@ pub struct TaskRun {
     /// Nothing is left to undo. The entry stays, because the notice may still name it.
     #[serde(default)]
     pub settled: bool,
+    /// The run was settled by an undo that worked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub undone: bool,
 }
 
 impl TaskRun {
@@ -55,6 +58,7 @@ impl TaskRun {
             environment: command.map(|_| environment).unwrap_or_default(),
             dependents: Vec::new(),
             settled: !task.can_be_undone(),
+            undone: false,
         }
     }
 

@@ -262,7 +262,10 @@ impl UndoStack {
         let undo = self.in_flight.take().filter(|undo| !undo.ran_again)?;
         let index = self.position(&undo.run)?;
         match result {
-            UndoResult::Done => self.settle(index),
+            UndoResult::Done => {
+                self.entries[index].run.undone = true;
+                self.settle(index);
+            }
             UndoResult::Interrupted => {}
             UndoResult::Failed(error) => {
                 let last = self.entries[index].failure.take();

@@ -277,3 +277,44 @@ fn a_resumed_drain_runs_again_what_the_earlier_agent_had_undone() {
     vm.restart(&commands, true);
     assert_eq!(vm.ran, ["a", "b", "undo-b", "hangs", "b"]);
 }
+
+#[test]
+fn a_resumed_drain_stops_a_unit_that_it_had_found_stopped_but_that_was_started_since() {
+    let yaml = "phases: [{name: p, commands: [{run: [sh, a], undo: [hangs]}]}, {units: [u]}]";
+    let mut vm = Vm::new(Mode::Live, &[]);
+    let settings = Config::parse(yaml.as_bytes(), "test").unwrap().base();
+    let reboot = |id: &str| {
+        let mut warning = event("Reboot", 600_000);
+        warning.id = id.into();
+        Input::Warnings(Warnings {
+            list: vec![warning],
+            ..Warnings::default()
+        })
+    };
+    let ended = |ending| Input::TaskEnded {
+        name: "u.service".into(),
+        ending,
+        note: None,
+    };
+    let undone = |result| Input::UndoEnded {
+        name: "u.service".into(),
+        result,
+    };
+    vm.feed(Input::Settings(settings.clone().into()));
+    vm.feed(reboot("first"));
+    vm.feed(ended(Ending::Clean));
+    vm.cancel();
+    vm.feed(reboot("second"));
+    vm.feed(undone(UndoResult::Interrupted));
+    vm.feed(ended(Ending::Idle));
+    vm.cancel();
+    vm.feed(undone(UndoResult::Done));
+
+    let journal = vm.agent.journal().clone();
+    let is_own = true;
+    vm.agent = agent(Mode::Live, 99, &[]);
+    vm.feed(Input::Settings(settings.into()));
+    vm.feed(Input::JournalRead { journal, is_own });
+    vm.feed(Input::NodeListed(Some(vm.node.clone())));
+    assert!(vm.agent.is_draining(), "the unit has to be stopped again");
+}

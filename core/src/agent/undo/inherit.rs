@@ -3,7 +3,7 @@
 
 use super::{Entry, Need, UndoStack};
 use crate::journal::{Journal, TaskRun};
-use crate::protocol::{Ending, ItemKind, Notice};
+use crate::protocol::{ItemKind, Notice};
 use crate::task::{Task, environment, may_have_moved, same_command};
 
 impl UndoStack {
@@ -104,7 +104,7 @@ impl UndoStack {
         let mut renamed = notice.clone();
         if let Some(progress) = &mut renamed.progress {
             progress.items.retain_mut(|item| {
-                if item.ending != Some(Ending::Idle) && self.was_undone(&notice.id, &item.name) {
+                if self.was_undone(&notice.id, &item.name) {
                     return false;
                 }
                 if item.kind != ItemKind::Command {
@@ -119,7 +119,7 @@ impl UndoStack {
 
     fn was_undone(&self, notice_id: &str, name: &str) -> bool {
         let last = self.recorded(notice_id, name).pop();
-        last.is_some_and(|run| run.settled && run.task().can_be_undone())
+        last.is_some_and(|run| run.undone)
     }
 
     fn recorded(&self, notice_id: &str, name: &str) -> Vec<TaskRun> {
