@@ -38,6 +38,20 @@ impl Agent {
     }
 }
 
+/// The parts of a notice that say which drain it is for.
+struct NoticeIds {
+    id: String,
+    event_ids: Vec<String>,
+}
+
+fn notice_on_node(machine: &AgentState) -> Option<NoticeIds> {
+    let notice = machine.node()?.notice.get()?;
+    Some(NoticeIds {
+        id: notice.id.clone(),
+        event_ids: notice.event_ids.clone(),
+    })
+}
+
 impl World {
     pub fn start_agent(&mut self, vm: usize) {
         let this = &mut self.vms[vm];
@@ -143,14 +157,12 @@ impl World {
         let now = self.vms[vm].clock(time);
         let agent = self.agent_mut(vm, epoch).unwrap();
         agent.told.on_input(time, &input);
-        let notice_id = |machine: &AgentState| Some(machine.node()?.notice.get()?.id.clone());
-        let before = notice_id(&agent.machine);
+        let before = notice_on_node(&agent.machine);
         agent.machine.handle(now, input);
-        let after = notice_id(&agent.machine);
-        if after != before {
-            if after.is_none() {
-                let drain = agent.machine.notice().into_iter();
-                agent.told.dismissed.extend(drain.flat_map(|n| n.event_ids));
+        let after = notice_on_node(&agent.machine);
+        if after.as_ref().map(|seen| &seen.id) != before.as_ref().map(|seen| &seen.id) {
+            if let (Some(removed), None) = (before, after) {
+                agent.told.dismissed.extend(removed.event_ids);
             }
             self.resume_polling(vm, 500);
         }

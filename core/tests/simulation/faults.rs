@@ -60,6 +60,7 @@ const FAULTS: &[Fault] = &[
     }),
     fault("a clock step", 1, |world, vm| {
         world.vms[vm].clock_ahead = world.pick(&[0, 700, 20_000, 3_600_000]);
+        world.vms[vm].has_had_wrong_clock |= world.vms[vm].clock_ahead > 1000;
     }),
     fault("an outage of ARM", 2, World::break_arm),
     fault("an overwritten pool", 1, |world, _| world.overwrite_pool()),

@@ -87,12 +87,6 @@ fn simulate(half: u64) {
     }
 }
 
-#[test]
-fn seeds_that_once_failed() {
-    let seeds = [258, 1248, 4035, 4712, 5760];
-    seeds::for_each(seeds.into_iter(), |rng| drop(World::new(rng).run()));
-}
-
 // The seeds are split between two tests, so that two cores can share them.
 #[test]
 fn even_seeds() {

@@ -52,6 +52,11 @@ enum Placement {
     Pinned,
 }
 
+/// The UID of the pod `namespace/name`. Each pod's UID is its name.
+pub fn uid_of(full_name: &str) -> &str {
+    full_name.trim_start_matches("shop/")
+}
+
 impl World {
     /// Fills a node with the pods that it has when the run begins.
     pub fn schedule_first_pods(&mut self, vm: usize) {

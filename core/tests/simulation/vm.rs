@@ -53,6 +53,7 @@ pub struct Vm {
     booted: u64,
     uptime: u64,
     pub clock_ahead: u64,
+    pub has_had_wrong_clock: bool,
     pub api: Link,
     pub false_answer: Option<FalseAnswer>,
     pub imds: Link,

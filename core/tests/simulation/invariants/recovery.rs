@@ -4,6 +4,7 @@ use lastcall_core::config::LoadBalancerMode;
 use lastcall_core::pod::{PodState, Role};
 use lastcall_core::protocol::{AckResult, MANUAL_ID, Reason};
 
+use crate::pods::uid_of;
 use crate::world::World;
 
 const NOTICE: u64 = 30_000;
@@ -91,7 +92,7 @@ impl World {
         let this = &self.vms[vm];
         let notice = self.running_agent(vm).machine.notice().unwrap();
         let items = notice.progress.unwrap().items;
-        let is_stuck = |name: &str| this.pod(name.trim_start_matches("shop/")).is_stuck;
+        let is_stuck = |name: &str| this.pod(uid_of(name)).is_stuck;
         let mut unfinished = items.iter().filter(|item| item.ending.is_none());
         let mut volumes = this.volumes.iter();
         unfinished.any(|item| !item.kind.is_pod() || !is_stuck(&item.name))

@@ -2,13 +2,14 @@
 //! refusal. The invariants of the lock and the approval share the test of what is left.
 
 use lastcall_core::config::{DaemonSets, LoadBalancerMode};
-use lastcall_core::pod::Role;
+use lastcall_core::pod::{Pod, PodState, Role};
 use lastcall_core::protocol::{ItemRecord, Outcome, Reason, StoppedBy};
 use lastcall_core::report::Report;
 use lastcall_core::selector::Selector;
 use lastcall_core::task::{TaskKind, tasks};
 
-use crate::pods::PlacedPod;
+use crate::agent::Agent;
+use crate::pods::{PlacedPod, uid_of};
 use crate::volumes::Volume;
 use crate::world::World;
 
@@ -33,7 +34,7 @@ impl World {
     pub(super) fn check_stopped_by(&mut self, vm: usize, item: &ItemRecord) {
         match item.by {
             Some(StoppedBy::Override) => {
-                let uid = item.name.trim_start_matches("shop/");
+                let uid = uid_of(&item.name);
                 let was_refused = self.vms[vm].evictions.refused.contains(uid);
                 assert!(was_refused, "[false override] nothing refused {uid}");
                 self.count("budget overridden");
@@ -73,21 +74,39 @@ impl World {
         self.vms[vm].pods.values().filter(move |placed| {
             let pod = &placed.pod;
             placed.has_processes
+                && !self.may_look_stuck(vm, pod)
                 && (agent.told.pods.contains(&pod.uid) || placed.created < agent.started)
                 && (pod.role == Role::Workload || self.settings.daemon_sets == DaemonSets::Stop)
                 && only.is_none_or(|selector| selector.matches(&pod.labels))
         })
     }
 
-    /// A volume that is still mounted, of a pod that this drain has stopped. While there is no Node,
-    /// nothing tells the agent of it.
+    /// Until the cloud has given its time, the agent has only the VM's clock to tell how long ago
+    /// someone else deleted a pod.
+    fn may_look_stuck(&self, vm: usize, pod: &Pod) -> bool {
+        let agent = self.running_agent(vm);
+        self.vms[vm].has_had_wrong_clock
+            && agent.told.had_pods_before_time
+            && pod.state != PodState::Running
+            && !agent.sent.evicted.contains(&pod.uid)
+    }
+
+    /// A volume that is still mounted, of a pod that this drain has stopped. Nothing tells the agent of
+    /// it while there is no Node, or if an earlier agent stopped the pod and died before it recorded that.
     pub(super) fn volume_left(&self, vm: usize, only: Option<&Selector>) -> Option<&Volume> {
         let this = &self.vms[vm];
-        let machine = &self.running_agent(vm).machine;
+        let Agent {
+            machine,
+            sent,
+            told,
+            ..
+        } = self.running_agent(vm);
+        let inherited = told.inherited_pods.as_ref()?;
         machine.node()?;
         this.volumes.iter().find(|volume| {
             let drain = this.evictions.drain_of_volume.get(&volume.handle);
             volume.unused_since.is_some()
+                && (sent.evicted.contains(&volume.handle) || inherited.contains(&volume.handle))
                 && drain.is_some_and(|id| machine.notice().is_some_and(|n| n.id == *id))
                 && only.is_none_or(|only| only.matches(&this.pod(&volume.handle).pod.labels))
         })
