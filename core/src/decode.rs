@@ -34,7 +34,11 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
     if text.contains('\0') {
         return Err("the file holds NUL bytes; save it as UTF-8 text".into());
     }
-    Ok(text)
+    // A tool that adds a byte order mark may add a second one, and the library removes only one.
+    Ok(match text {
+        Cow::Borrowed(text) => text.trim_start_matches('\u{feff}').into(),
+        converted => converted,
+    })
 }
 
 /// UTF-8 text without its byte order mark, for input in which a stray byte must not hide the rest.
@@ -55,6 +59,11 @@ mod tests {
                 assert_eq!(decode(&bytes).unwrap(), "a: é\n");
             }
         }
+    }
+
+    #[test]
+    fn a_second_byte_order_mark_is_removed_too() {
+        assert_eq!(decode("\u{feff}\u{feff}{}".as_bytes()).unwrap(), "{}");
     }
 
     #[test]

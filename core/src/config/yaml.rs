@@ -1,16 +1,16 @@
 //! Reads YAML into a tree that remembers lines. Scalars stay text: the key decides what they mean.
 //!
-//! serde-saphyr expands anchors and merge keys, and enforces the limits.
+//! The tree is built from the parser's events, because only they hold a scalar as it was written.
+//! serde-saphyr's deserializer gives each scalar a type first, and no option stops that. It refuses
+//! `!!int x`, drops the text of `!!null x` and merges the keys `0x1` and `1`, all of which release
+//! 0.1 read as text. Events come with aliases and `<<` unexpanded, so those are expanded here.
 
-use std::fmt;
+use std::collections::{HashMap, HashSet};
 
-use serde::de::{self, Deserialize, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::budget::BudgetBreach;
-use serde_saphyr::{Error, NonFiniteFloatPolicy, Options, Spanned, Tagged};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput};
 
 use super::error::{KeyError, Result, quote};
 use super::node::{Data, Entry, Node};
-use crate::yaml_error;
 
 pub const MAX_DEPTH: usize = 16;
 /// Values and text are counted with aliases expanded, so that a small file cannot grow into a
@@ -20,190 +20,152 @@ pub const MAX_TEXT_MIB: usize = 2;
 
 /// The one document in `text`, or a null node if there is none.
 pub(super) fn parse(text: &str) -> Result<Node> {
-    // The library's byte offsets do not count a byte order mark.
-    let text = text.trim_start_matches('\u{feff}');
-    let documents: Vec<Parsed> =
-        serde_saphyr::from_str_multiple_with_options(text, options()).map_err(explain)?;
+    let mut reader = Reader {
+        parser: Parser::new_from_str(text),
+        anchors: HashMap::new(),
+        values: 0,
+        copied_bytes: 0,
+    };
     let mut root = Node {
         line: 1,
         data: Data::Null,
     };
-    for document in documents {
-        let node = into_node(document, text)?;
-        if !root.is_null() {
-            return Err(node.error("a second document; remove the `---` before it"));
+    while let Some(document) = reader.next_node(0)? {
+        if document.is_null() {
+            continue;
         }
-        root = node;
+        if !root.is_null() {
+            return Err(document.error("a second document; remove the `---` before it"));
+        }
+        root = document;
     }
     Ok(root)
 }
 
-fn options() -> Options {
-    serde_saphyr::options! {
-        budget: serde_saphyr::budget! {
-            max_depth: MAX_DEPTH,
-            max_nodes: MAX_VALUES,
-            max_total_scalar_bytes: MAX_TEXT_MIB << 20,
-            max_documents: MAX_VALUES,
-            enforce_alias_anchor_ratio: false,
-        },
-        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
-        ignore_binary_tag_for_string: true,
-        emit_comments: false,
-        with_snippet: false,
+struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    anchors: HashMap<usize, Node>,
+    values: usize,
+    /// The text that aliases have copied. The file's own size bounds the rest.
+    copied_bytes: usize,
+}
+
+impl Reader<'_> {
+    /// The next value, or `None` at the end of the list, the map or the file.
+    fn next_node(&mut self, depth: usize) -> Result<Option<Node>> {
+        while let Some(parsed) = self.parser.next() {
+            let (event, span) = parsed.map_err(|error| {
+                let message = format!("not valid YAML: {}", error.info());
+                KeyError::new(error.marker().line(), message)
+            })?;
+            if event.is_node() {
+                return self.node(event, span.start.line(), depth).map(Some);
+            }
+            if matches!(event, Event::SequenceEnd | Event::MappingEnd) {
+                break;
+            }
+        }
+        Ok(None)
     }
-}
 
-fn explain(error: Error) -> KeyError {
-    let message = match yaml_error::root_cause(&error) {
-        Error::Budget {
-            breach: BudgetBreach::Depth { .. },
-            ..
-        } => format!("the config is nested more than {MAX_DEPTH} levels deep"),
-        Error::Budget { .. } => format!(
-            "the config is more than {MAX_VALUES} values or {MAX_TEXT_MIB} MiB with its aliases expanded"
-        ),
-        Error::DuplicateMappingKey { key: Some(key), .. } => format!("{} is set twice", quote(key)),
-        other => format!("not valid YAML: {}", yaml_error::cause(other)),
-    };
-    KeyError::new(yaml_error::line(&error), message)
-}
-
-/// A value as the library hands it over, with its position and its YAML tag.
-type Parsed = Spanned<Tagged<Shape>>;
-
-enum Shape {
-    Null,
-    Text(String),
-    /// A number or a boolean. The library gives only its value, so its text is taken from the
-    /// source: the argument `010` must not become `10`, nor the label `yes` become `true`.
-    Typed,
-    List(Vec<Parsed>),
-    Map(Vec<(Parsed, Parsed)>),
-}
-
-fn into_node(parsed: Parsed, source: &str) -> Result<Node> {
-    let line = parsed.defined.line() as usize;
-    let Tagged(shape, tag) = parsed.value;
-    // The selector `!gpu` would otherwise be a YAML tag on an empty value.
-    if tag.is_some_and(|tag| !tag.starts_with("!!") && !tag.starts_with("tag:yaml.org")) {
-        return Err(KeyError::new(
-            line,
-            "a value that starts with `!` needs quotes",
-        ));
+    fn node(&mut self, event: Event, line: usize, depth: usize) -> Result<Node> {
+        self.count_value(line, depth)?;
+        // The selector `!gpu` would otherwise be a YAML tag on an empty value.
+        if event.tag().is_some_and(|tag| tag.is_custom()) {
+            let message = "a value that starts with `!` needs quotes";
+            return Err(KeyError::new(line, message));
+        }
+        let anchor = event.anchor_id();
+        let data = match event {
+            Event::Scalar(text, ScalarStyle::Plain, _, None)
+                if matches!(&*text, "" | "~" | "null" | "Null" | "NULL") =>
+            {
+                Data::Null
+            }
+            Event::Scalar(text, ..) => Data::Text(text.into_owned()),
+            Event::SequenceStart(..) => Data::List(self.items(depth + 1)?),
+            Event::MappingStart(..) => Data::Map(self.entries(depth + 1)?),
+            alias => {
+                let target = alias.alias_id().and_then(|id| self.anchors.get(&id));
+                let missing = || KeyError::new(line, "not valid YAML: an alias has no anchor");
+                let copy = target.ok_or_else(missing)?.data.clone();
+                self.count_copy(&copy, line, depth)?;
+                copy
+            }
+        };
+        let node = Node { line, data };
+        if let Some(id) = anchor {
+            self.anchors.insert(id, node.clone());
+        }
+        Ok(node)
     }
-    let span = parsed.defined.span();
-    let start = span.byte_offset().unwrap_or(0) as usize;
-    let end = start + span.byte_len().unwrap_or(0) as usize;
-    let written = source.get(start..end).unwrap_or_default();
-    let data = match shape {
-        // The library takes `null` in any letter case, but YAML has only three spellings of it.
-        Shape::Null
-            if written.eq_ignore_ascii_case("null")
-                && !["null", "Null", "NULL"].contains(&written) =>
+
+    fn items(&mut self, depth: usize) -> Result<Vec<Node>> {
+        let mut items = Vec::new();
+        while let Some(item) = self.next_node(depth)? {
+            items.push(item);
+        }
+        Ok(items)
+    }
+
+    /// A map's own entries, and then those of its `<<` merges that it does not set itself.
+    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
+        let mut keys = HashSet::new();
+        while let Some(key) = self.next_node(depth)?
+            && let Some(mut value) = self.next_node(depth)?
         {
-            Data::Text(written.into())
+            let line = key.line;
+            let key = key.text("a key")?.to_owned();
+            // The parser places a missing value at whatever follows it.
+            if value.is_null() {
+                value.line = line;
+            }
+            if key == "<<" {
+                for map in super::codec::items(&value) {
+                    merged.extend_from_slice(map.entries()?);
+                }
+            } else if keys.insert(key.clone()) {
+                entries.push(Entry { key, line, value });
+            } else {
+                return Err(KeyError::new(line, format!("{} is set twice", quote(&key))));
+            }
         }
-        Shape::Null => Data::Null,
-        Shape::Text(text) => Data::Text(text),
-        // A tag such as `!!int` makes a quoted scalar a number too.
-        Shape::Typed => Data::Text(written.trim_matches(['"', '\'']).into()),
-        Shape::List(items) => {
-            let items = items.into_iter().map(|item| into_node(item, source));
-            Data::List(items.collect::<Result<_>>()?)
-        }
-        Shape::Map(pairs) => {
-            let entries = pairs
-                .into_iter()
-                .map(|(key, value)| into_entry(key, value, source));
-            Data::Map(merge_quoted(entries.collect::<Result<_>>()?)?)
-        }
-    };
-    Ok(Node { line, data })
-}
+        merged.retain(|entry| keys.insert(entry.key.clone()));
+        entries.append(&mut merged);
+        Ok(entries)
+    }
 
-/// Merges a quoted `"<<"`, which a converter leaves in JSON. The library follows YAML and merges
-/// only a plain `<<`, but release 0.1 merged both.
-fn merge_quoted(mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
-    if let Some(index) = entries.iter().position(|entry| entry.key == "<<") {
-        let merged = entries.remove(index).value;
-        for map in super::codec::items(&merged) {
-            for entry in map.entries()? {
-                if entries.iter().all(|own| own.key != entry.key) {
-                    entries.push(entry.clone());
+    /// Counts what an alias has copied against the limits.
+    fn count_copy(&mut self, copy: &Data, line: usize, depth: usize) -> Result<()> {
+        match copy {
+            Data::Null => {}
+            Data::Text(text) => self.copied_bytes += text.len(),
+            Data::List(items) => {
+                for item in items {
+                    self.count_copy(&item.data, line, depth + 1)?;
+                }
+            }
+            Data::Map(entries) => {
+                for entry in entries {
+                    self.copied_bytes += entry.key.len();
+                    self.count_copy(&entry.value.data, line, depth + 1)?;
                 }
             }
         }
-    }
-    Ok(entries)
-}
-
-fn into_entry(key: Parsed, value: Parsed, source: &str) -> Result<Entry> {
-    let key = into_node(key, source)?;
-    let mut value = into_node(value, source)?;
-    // The parser places a missing value at whatever follows it.
-    if value.is_null() {
-        value.line = key.line;
-    }
-    Ok(Entry {
-        key: key.text("a key")?.to_owned(),
-        line: key.line,
-        value,
-    })
-}
-
-impl<'de> Deserialize<'de> for Shape {
-    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(ShapeVisitor)
-    }
-}
-
-struct ShapeVisitor;
-
-impl<'de> Visitor<'de> for ShapeVisitor {
-    type Value = Shape;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("any YAML value")
+        self.count_value(line, depth)
     }
 
-    fn visit_unit<E>(self) -> Result<Shape, E> {
-        Ok(Shape::Null)
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Shape, E> {
-        Ok(Shape::Text(text.into()))
-    }
-
-    fn visit_bool<E>(self, _: bool) -> Result<Shape, E> {
-        Ok(Shape::Typed)
-    }
-
-    fn visit_i64<E>(self, _: i64) -> Result<Shape, E> {
-        Ok(Shape::Typed)
-    }
-
-    fn visit_u64<E>(self, _: u64) -> Result<Shape, E> {
-        Ok(Shape::Typed)
-    }
-
-    fn visit_f64<E>(self, _: f64) -> Result<Shape, E> {
-        Ok(Shape::Typed)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Shape, A::Error> {
-        let mut items = Vec::new();
-        while let Some(item) = access.next_element()? {
-            items.push(item);
-        }
-        Ok(Shape::List(items))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Shape, A::Error> {
-        let mut pairs = Vec::new();
-        while let Some(pair) = access.next_entry()? {
-            pairs.push(pair);
-        }
-        Ok(Shape::Map(pairs))
+    fn count_value(&mut self, line: usize, depth: usize) -> Result<()> {
+        self.values += 1;
+        let excess = if depth > MAX_DEPTH {
+            format!("nested more than {MAX_DEPTH} levels deep")
+        } else if self.values > MAX_VALUES || self.copied_bytes > MAX_TEXT_MIB << 20 {
+            format!("more than {MAX_VALUES} values or {MAX_TEXT_MIB} MiB with its aliases expanded")
+        } else {
+            return Ok(());
+        };
+        Err(KeyError::new(line, format!("the config is {excess}")))
     }
 }

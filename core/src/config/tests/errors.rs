@@ -53,7 +53,7 @@ fn each_mistake_is_placed_and_explained() {
         ("taint:\u{a0}true\nmargin: 1", "c.yaml:2: not valid YAML"),
         ("```yaml\ntaint: true\n```", "c.yaml:1: not valid YAML"),
         ("taint: true\ntaint: false", "c.yaml:2: \"taint\" is set twice"),
-        ("margin: *a", "c.yaml:1: not valid YAML: an alias has no anchor"),
+        ("margin: *a", "c.yaml:1: not valid YAML: while parsing node, found unknown anchor"),
         ("margin: 1s\n---\ntaint: true", "c.yaml:3: a second document"),
         ("apiVersion: v1\nkind: ConfigMap", "manifest or Helm values"),
         ("\"a\\nb\\e[2J\": 1", "unknown key \"a\\nb\\u{1b}[2J\""),

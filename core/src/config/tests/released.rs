@@ -101,3 +101,38 @@ fn a_kubelet_list_becomes_phases_from_the_lowest_priority_up() {
         );
     }
 }
+
+#[test]
+fn a_yaml_tag_leaves_the_text_as_it_was_written() {
+    for (tagged, text) in [
+        ("!!int x", "x"),
+        ("!!int '02'", "02"),
+        ("!!int \"\\x31\"", "1"),
+        ("!!float fast", "fast"),
+        ("!!bool maybe", "maybe"),
+        ("!!null x", "x"),
+        ("!!null null", "null"),
+        ("!!null ''", ""),
+        ("!!seq x", "x"),
+    ] {
+        let config = parse(&format!("phases: [{{commands: [[echo, {tagged}]]}}]"));
+        assert_eq!(config.base().phases[0].commands[0].run, ["echo", text]);
+    }
+}
+
+#[test]
+fn label_keys_that_are_equal_as_numbers_are_different_keys() {
+    let quoted = parse("extraLabels: {'0x1': a, '1': b}");
+    assert_eq!(quoted.base().extra_labels.len(), 2);
+    assert_eq!(parse("extraLabels: {0x1: a, 1: b}"), quoted);
+    assert_eq!(parse("extraLabels: {<<: {0x1: a}, 1: b}"), quoted);
+}
+
+#[test]
+fn a_chain_of_merges_does_not_count_as_nesting() {
+    let chain: String = (1..30)
+        .map(|n| format!(", &m{n} {{<<: *m{}}}", n - 1))
+        .collect();
+    let text = format!("extraLabels: {{<<: [&m0 {{a: b}}{chain}]}}");
+    assert_eq!(parse(&text), parse("extraLabels: {a: b}"));
+}
