@@ -2,7 +2,9 @@
 
 mod documents;
 mod items;
+mod json;
 mod lenient;
+mod yaml;
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};

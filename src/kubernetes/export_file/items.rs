@@ -1,9 +1,7 @@
-//! A serde visitor that hands on each item of a List as it ends, so that no List is held whole.
-
-use std::fmt;
+//! Hands on each item of a List as it ends, so that no List is held whole. The JSON and the YAML
+//! reader both build their lists and maps through this module.
 
 use lastcall_core::text::clip;
-use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 /// The most values held at one time. An object in etcd has at most 1.5 MiB, so no real one comes
@@ -18,8 +16,19 @@ pub struct Reader<'a> {
     sink: Sink<'a>,
     held_values: usize,
     is_empty: bool,
-    /// Why the visitor stopped the parser. The parser's own error may quote the file.
-    refusal: Option<String>,
+}
+
+/// A list that is being read, without the items that were handed on.
+pub struct OpenList {
+    kept: Vec<Value>,
+    /// The reader's count of held values before the item that is being read.
+    held_before_item: usize,
+}
+
+impl From<OpenList> for Value {
+    fn from(list: OpenList) -> Self {
+        Self::Array(list.kept)
+    }
 }
 
 impl<'a> Reader<'a> {
@@ -28,18 +37,51 @@ impl<'a> Reader<'a> {
             sink,
             held_values: 0,
             is_empty: true,
-            refusal: None,
         }
     }
 
-    /// Reads one document. What is left of it, without the items already handed on, goes to
-    /// `end_document`.
-    pub fn document(&mut self) -> Seed<'_, 'a> {
-        self.held_values = 0;
-        self.at(Place::Document)
+    /// Counts one more value against `MAX_VALUES`.
+    pub fn count_value(&mut self) -> Result<(), String> {
+        self.held_values += 1;
+        if self.held_values > MAX_VALUES {
+            return Err(format!("an object has more than {MAX_VALUES} values"));
+        }
+        Ok(())
     }
 
+    pub fn start_list(&self) -> OpenList {
+        OpenList {
+            kept: Vec::new(),
+            held_before_item: self.held_values,
+        }
+    }
+
+    /// Hands on `item` if it is a whole object, and otherwise keeps it in the list at `place`.
+    pub fn add_item(
+        &mut self,
+        list: &mut OpenList,
+        place: &Place,
+        item: Value,
+    ) -> Result<(), String> {
+        let holds_objects = !matches!(place, Place::InsideObject);
+        let implied = match place {
+            Place::Items { kind } => kind.as_deref(),
+            _ => None,
+        };
+        // An object with no kind of its own is kept until its List says what it is.
+        if holds_objects && (implied.is_some() || item.get("kind").is_some()) {
+            emit(self.sink, &item, implied)?;
+            self.held_values = list.held_before_item;
+        } else {
+            list.kept.push(item);
+            list.held_before_item = self.held_values;
+        }
+        Ok(())
+    }
+
+    /// Hands on what is left of a document, without the items that were already handed on.
     pub fn end_document(&mut self, rest: &Value) -> Result<(), String> {
+        self.held_values = 0;
         if rest.is_null() {
             return Ok(());
         }
@@ -52,32 +94,16 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn take_refusal(&mut self) -> Option<String> {
-        self.refusal.take()
-    }
-
     pub fn finish(self) -> Result<(), String> {
         if self.is_empty {
             return Err("it is empty".into());
         }
         Ok(())
     }
-
-    fn at(&mut self, place: Place) -> Seed<'_, 'a> {
-        Seed {
-            reader: self,
-            place,
-        }
-    }
-
-    fn refuse<E: de::Error>(&mut self, cause: String) -> E {
-        self.refusal = Some(cause);
-        E::custom("refused")
-    }
 }
 
 /// Where a value stands in its document.
-enum Place {
+pub enum Place {
     Document,
     /// The `items` of a List, with their kind if the List has already named it.
     Items {
@@ -86,82 +112,47 @@ enum Place {
     InsideObject,
 }
 
-/// Builds the value at one place.
-pub struct Seed<'r, 'a> {
-    reader: &'r mut Reader<'a>,
-    place: Place,
-}
-
-impl<'de> DeserializeSeed<'de> for Seed<'_, '_> {
-    type Value = Value;
-
-    fn deserialize<D: de::Deserializer<'de>>(self, parser: D) -> Result<Value, D::Error> {
-        self.reader.held_values += 1;
-        if self.reader.held_values > MAX_VALUES {
-            return Err(self
-                .reader
-                .refuse(format!("an object has more than {MAX_VALUES} values")));
+impl Place {
+    /// The place of the value of `key` in `map`, which stands at this place.
+    pub fn of_value(&self, map: &Map<String, Value>, key: &str) -> Self {
+        match self {
+            Self::Document if key == "items" => Self::Items {
+                kind: map.get("kind").and_then(item_kind).map(str::to_owned),
+            },
+            _ => Self::InsideObject,
         }
-        parser.deserialize_any(self)
+    }
+
+    /// Adds an entry to `map`, which stands at this place. The last of a repeated key counts.
+    pub fn add_entry(
+        &self,
+        map: &mut Map<String, Value>,
+        key: String,
+        value: Value,
+    ) -> Result<(), String> {
+        // Files that were joined without `---` look like this, and the first would be lost.
+        if matches!(self, Self::Document) && key == "kind" && map.contains_key("kind") {
+            return Err("`kind` is there twice; put `---` between documents".into());
+        }
+        if key == "<<" {
+            merge(map, value);
+        } else {
+            map.insert(key, value);
+        }
+        Ok(())
     }
 }
 
-macro_rules! scalars {
-    ($($method:ident($type:ty)),+) => {
-        $(fn $method<E>(self, value: $type) -> Result<Value, E> {
-            Ok(value.into())
-        })+
-    };
-}
-
-impl<'de> Visitor<'de> for Seed<'_, '_> {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("any value")
-    }
-
-    scalars! { visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str) }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let Self { reader, place } = self;
-        let holds_objects = !matches!(place, Place::InsideObject);
-        let implied = match &place {
-            Place::Items { kind } => kind.as_deref(),
-            _ => None,
-        };
-        let mut kept = Vec::new();
-        loop {
-            let held_before = reader.held_values;
-            let Some(item) = access.next_element_seed(reader.at(Place::InsideObject))? else {
-                return Ok(Value::Array(kept));
-            };
-            // An object with no kind of its own is kept until its List says what it is.
-            if holds_objects && (implied.is_some() || item.get("kind").is_some()) {
-                emit(reader.sink, &item, implied).map_err(|cause| reader.refuse(cause))?;
-                reader.held_values = held_before;
-            } else {
-                kept.push(item);
+/// Expands YAML's `<<`, which takes a map or a list of maps. A converter may leave it in JSON too.
+fn merge(map: &mut Map<String, Value>, from: Value) {
+    match from {
+        Value::Array(maps) => maps.into_iter().for_each(|from| merge(map, from)),
+        Value::Object(entries) => {
+            for (key, value) in entries {
+                map.entry(key).or_insert(value);
             }
         }
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let mut map = Map::new();
-        while let Some(key) = access.next_key::<String>()? {
-            let place = match self.place {
-                Place::Document if key == "items" => Place::Items {
-                    kind: map.get("kind").and_then(item_kind).map(str::to_owned),
-                },
-                _ => Place::InsideObject,
-            };
-            map.insert(key, access.next_value_seed(self.reader.at(place))?);
-        }
-        Ok(Value::Object(map))
+        _ => {}
     }
 }
 

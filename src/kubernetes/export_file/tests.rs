@@ -64,6 +64,66 @@ fn every_shape_of_export_gives_the_same_objects() {
 }
 
 #[test]
+fn an_unquoted_label_keeps_the_text_that_was_written() {
+    let plain = [
+        "1.10", "1.0", "1e3", "0x1F", "0o7", "01", "+1", "-0", "1_0", "True", "no", "nuLL", ".Inf",
+    ];
+    let tagged = [
+        ("!!int x", "x"),
+        ("!!int '02'", "02"),
+        ("!!null x", "x"),
+        ("!own 1.10", "1.10"),
+    ];
+    for (written, text) in plain.map(|text| (text, text)).into_iter().chain(tagged) {
+        let found = read(&format!(
+            "kind: Node\nmetadata: {{name: a, labels: {{v: {written}}}}}"
+        ));
+        assert_eq!(
+            found.unwrap(),
+            [format!(r#"Node a {{"v": "{text}"}} 0 false"#)]
+        );
+    }
+}
+
+#[test]
+fn the_last_of_a_repeated_key_counts() {
+    let found = read(
+        "kind: Node\nmetadata: {name: a, labels: {1: x, 0x1: y, 1: z}}\npriority: 1\npriority: 2",
+    );
+    assert_eq!(found.unwrap(), [r#"Node a {"0x1": "y", "1": "z"} 2 false"#]);
+}
+
+#[test]
+fn a_document_may_end_with_dots_and_have_its_own_directive() {
+    for between in ["...\n", "... # end\n", "...\n%YAML 1.2\n---\n"] {
+        let text = format!(
+            "kind: Node\nmetadata: {{name: a}}\n{between}kind: Node\nmetadata: {{name: b}}\n"
+        );
+        assert_eq!(
+            read(&text).unwrap(),
+            ["Node a {} 0 false", "Node b {} 0 false"]
+        );
+    }
+}
+
+#[test]
+fn a_list_that_kubectl_did_not_write_needs_no_kind() {
+    let node = "{kind: Node, metadata: {name: a}}";
+    for text in [
+        format!("items:\n- {node}\n"),
+        format!("apiVersion: v1\nitems:\n- {node}\nkind: list\n"),
+    ] {
+        assert_eq!(read(&text).unwrap(), ["Node a {} 0 false"]);
+    }
+}
+
+#[test]
+fn a_merge_that_a_converter_left_in_json_is_expanded() {
+    let found = read(r#"{"kind": "Node", "metadata": {"name": "a"}, "<<": {"priority": 3}}"#);
+    assert_eq!(found.unwrap(), ["Node a {} 3 false"]);
+}
+
+#[test]
 fn anything_else_is_refused_with_its_cause() {
     let node = "kind: Node\nmetadata: {name: a}\n";
     let bomb: String = (1..12)
@@ -94,6 +154,7 @@ fn anything_else_is_refused_with_its_cause() {
             "Node a: priority: invalid type",
         ),
         (&("[".repeat(5000) + &"]".repeat(5000)), "recursion limit"),
+        (&"- ".repeat(5000), "100 levels deep"),
         (&format!("{node}---\n{node}a: [1\nb: 2"), "at line 7"),
         (
             &format!("k0: &k0 {}\n{bomb}", "x".repeat(1000)),
@@ -107,13 +168,6 @@ fn anything_else_is_refused_with_its_cause() {
         let error = read(text).unwrap_err();
         assert!(error.contains(cause), "{cause}: {error}");
     }
-}
-
-#[test]
-fn deep_yaml_is_refused_within_the_stack_of_a_main_thread() {
-    let thread = std::thread::Builder::new().stack_size(8 << 20);
-    let result = thread.spawn(|| read(&"- ".repeat(5000))).unwrap().join();
-    assert!(result.unwrap().unwrap_err().contains("100 levels deep"));
 }
 
 #[test]
