@@ -4,6 +4,7 @@
 
 mod annotation;
 mod edit;
+mod fence;
 mod holds;
 mod mark;
 mod node;
@@ -12,6 +13,7 @@ mod progress;
 mod restore;
 
 pub use edit::Edit;
+pub use fence::{Fence, FencedPod, KnownVm, OUT_OF_SERVICE, VmEnd};
 pub use holds::{HoldReason, Holds, Offer, PodAdvice, PodOffer};
 pub use mark::{Marks, mark};
 pub use node::{Node, OwnMarks, Stored, Taint};
@@ -27,6 +29,10 @@ pub const ACK: &str = "lastcall/ack";
 pub const HOLDS: &str = "lastcall/holds";
 /// The annotation by which the controller records on a pod that it has released it from its ReplicaSet.
 pub const RELEASED: &str = "lastcall/released";
+/// The VM behind a Node, as a [`KnownVm`].
+pub const VM: &str = "lastcall/vm";
+/// The record of a [`Fence`].
+pub const FENCE: &str = "lastcall/fence";
 /// The field manager under which marks are written, so that `managedFields` says whose they are.
 pub const FIELD_MANAGER: &str = "lastcall";
 /// The label that names a Node's physical host.

@@ -31,6 +31,10 @@ pub struct Annotations {
     pub ack: Option<String>,
     #[serde(rename = "lastcall/holds")]
     pub holds: Option<String>,
+    #[serde(rename = "lastcall/vm")]
+    pub vm: Option<String>,
+    #[serde(rename = "lastcall/fence")]
+    pub fence: Option<String>,
     #[serde(rename = "lastcall/released")]
     pub released: Option<String>,
     #[serde(rename = "lastcall/phase")]

@@ -1,6 +1,8 @@
 //! Reading and editing Nodes.
 
-use lastcall_core::protocol::{ACK, Ack, Edit, FIELD_MANAGER, Holds, Node, Notice, Stored, Taint};
+use lastcall_core::protocol::{
+    ACK, Ack, Edit, FIELD_MANAGER, Fence, Holds, KnownVm, Node, Notice, Stored, Taint,
+};
 use lastcall_core::text::segment;
 use serde::Deserialize;
 use serde_json::json;
@@ -82,6 +84,16 @@ pub(super) struct Status {
     pub conditions: Vec<Condition>,
     addresses: Vec<Address>,
     volumes_in_use: Vec<String>,
+    node_info: NodeInfo,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeInfo {
+    #[serde(rename = "bootID")]
+    boot_id: String,
+    #[serde(rename = "systemUUID")]
+    system_uuid: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -112,6 +124,10 @@ impl From<WireNode> for Node {
             notice: Stored::read(meta.annotations.notice.as_deref(), Notice::parse),
             ack: Stored::read(meta.annotations.ack.as_deref(), Ack::parse),
             holds: Stored::read(meta.annotations.holds.as_deref(), Holds::parse),
+            vm: Stored::read(meta.annotations.vm.as_deref(), KnownVm::parse),
+            fence: Stored::read(meta.annotations.fence.as_deref(), Fence::parse),
+            boot_id: status.node_info.boot_id,
+            system_uuid: status.node_info.system_uuid,
             own_marks: meta.managed_fields.own_marks(&meta.labels),
             name: meta.name,
             uid: meta.uid,

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::DRAINING;
+use super::fence::{Fence, KnownVm};
 use super::holds::Holds;
 use super::notice::{Ack, Added, Notice};
 use crate::selector::Labels;
@@ -18,12 +19,17 @@ pub struct Node {
     pub deleting: bool,
     pub ready: bool,
     pub provider_id: Option<String>,
+    /// The kernel's boot id and the firmware's UUID, as the kubelet last reported them.
+    pub boot_id: String,
+    pub system_uuid: String,
     /// The `InternalIP` addresses.
     pub addresses: Vec<std::net::IpAddr>,
     pub volumes_in_use: Vec<String>,
     pub notice: Stored<Notice>,
     pub ack: Stored<Ack>,
     pub holds: Stored<Holds>,
+    pub vm: Stored<KnownVm>,
+    pub fence: Stored<Fence>,
     pub own_marks: OwnMarks,
 }
 
