@@ -6,6 +6,7 @@ mod completions;
 mod config;
 mod controller;
 mod doctor;
+mod pause;
 mod plan;
 mod rehearse;
 mod report;
@@ -59,6 +60,9 @@ enum Command {
     Completions(completions::CompletionsArgs),
     /// Write the man pages
     Man(completions::ManArgs),
+    /// Do nothing until told to stop
+    #[command(hide = true)]
+    Pause,
 }
 
 /// How a command that ran to its end went. An `Err` is bad usage or config, and exits with 2.
@@ -110,6 +114,7 @@ fn parse() -> Cli {
 
 async fn run(command: Command) -> anyhow::Result<Verdict> {
     match command {
+        Command::Pause => pause::run().await,
         Command::Plan(args) => plan::run(args).await,
         Command::Rehearse(args) => rehearse::run(args).await,
         Command::Agent(args) => agent::run(*args).await,

@@ -65,7 +65,7 @@ agent:
   volumeMounts: []
 
 controller:
-  # Without it nothing leaves a load balancer, and agents wait for no ack.
+  # Without it nothing leaves a load balancer, no pod is replaced first, and agents wait for no ack.
   enabled: true
   replicas: 2
   port: 19731
@@ -113,8 +113,18 @@ controller:
   volumes: []
   volumeMounts: []
 
+# Placeholder pods, which keep room free for the replacements that a drain starts. Any workload preempts them.
+spareRoom:
+  replicas: 0
+  # What each one keeps free. Make it as large as the largest pod that must find room.
+  size: {cpu: "1", memory: 1Gi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  affinity: {}
+
 admissionPolicy:
-  # Confines each agent to its own Node and pods.
+  # Confines each agent to its own Node and pods, and the controller to releasing pods from their ReplicaSets.
   enabled: true
   # Node labels that agents may set, besides those in config. List any that VM tags add.
   extraLabels: []

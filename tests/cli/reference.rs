@@ -46,7 +46,10 @@ fn row(arg: &Arg) -> String {
 fn the_command_reference_is_current() {
     let page = read("docs/commands.md");
     let mut expected = page.split_inclusive(MARKER).next().unwrap().to_owned();
-    for command in Cli::command().get_subcommands() {
+    for command in Cli::command()
+        .get_subcommands()
+        .filter(|c| !c.is_hide_set())
+    {
         let (name, about) = (command.get_name(), command.get_about().unwrap());
         expected += &format!(
             "\n## lastcall {name}\n\n{about}.\n\n| Argument | Variable | |\n|---|---|---|\n"

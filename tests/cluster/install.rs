@@ -1,7 +1,9 @@
 //! The chart and the plain manifests, on a real API server.
 
+mod controller_policy;
 mod manifests;
 mod policy;
+mod spare_room;
 mod uninstall;
 
 use lab::api::MERGE_PATCH;

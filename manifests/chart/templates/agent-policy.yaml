@@ -51,7 +51,7 @@ spec:
       expression: >-
         request.resource.resource != 'nodes' ||
         variables.target == 'nodes' && request.operation == 'UPDATE' && request.name == variables.node
-    - message: a lastcall agent may write no annotation but its own; the ack is the controller's
+    - message: a lastcall agent may write no annotation but its own; the ack is the controller's, and so are the holds
       expression: >-
         variables.target != 'nodes' ||
         variables.annotations.all(k, k in variables.ownAnnotations || variables.oldAnnotations[?k] == variables.annotations[?k]) &&

@@ -26,7 +26,21 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # Watched for PreemptScheduled.
+  # To release a pod from its ReplicaSet, put it back or remove it. The admission policy allows no more.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch, delete]
+  # To know which pods may run twice, and which must wait for a replacement.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [get, list, watch]
+  # Watched for PreemptScheduled, and recorded about Nodes and pods.
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch, create]

@@ -30,6 +30,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, patch]
+  # To wait for lastcall's own pods, and to put back or remove released ones.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -61,9 +65,6 @@ rules:
     resources: [leases]
     resourceNames: [lastcall-controller]
     verbs: [delete]
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -26,13 +26,13 @@ fn dedicated() -> Value {
 }
 
 #[track_caller]
-fn allowed((status, reply): (u16, Value)) {
+pub fn allowed((status, reply): (u16, Value)) {
     assert!((200..300).contains(&status), "{status} {reply}");
 }
 
 /// Asserts a refusal by the rule whose message has `why`, and not by an error in the policy.
 #[track_caller]
-fn refused((status, reply): (u16, Value), why: &str) {
+pub fn refused((status, reply): (u16, Value), why: &str) {
     let message = reply["message"].as_str().unwrap_or_default();
     assert!(
         matches!(status, 403 | 422) && message.contains(why),
@@ -69,6 +69,7 @@ async fn an_agent_marks_and_restores_its_own_node_and_changes_nothing_else() {
     for (body, why) in [
         (notes(json!({"lastcall/ack": "forged"})), "the ack is"),
         (notes(json!({"lastcall/ack": null})), "the ack is"),
+        (notes(json!({"lastcall/holds": "{}"})), "so are the holds"),
         (notes(json!({"other": "x"})), "no annotation but"),
         (labels(json!({"pool": "gpu"})), "set only its own labels"),
         (labels(json!({"pool": null})), "remove only the labels"),
