@@ -6,6 +6,7 @@ mod check;
 mod config_warnings;
 mod controller;
 mod doctor;
+mod estate;
 mod huge_selectors;
 mod install;
 mod metrics;

@@ -14,10 +14,14 @@ use crate::objects::{claims, volume_name};
 use crate::task::{self, Task};
 use crate::wait::{eventually, millis, secs};
 
+/// Pod annotation: the milliseconds from the start of its containers until it is Ready.
+pub const STARTS: &str = "lab/starts-ms";
 /// Pod annotation: the milliseconds from SIGTERM to a clean exit.
 pub const NEEDS: &str = "lab/needs-ms";
 /// Pod annotation: the milliseconds from the pod's removal until its volumes leave `volumesInUse`.
 pub const UNMOUNT: &str = "lab/unmount-ms";
+/// Node annotation: the controller manager attaches the node's disks.
+pub const CONTROLLER_ATTACHES: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
 
 /// One pod's stop, as the node saw it.
 #[derive(Clone, Debug)]
@@ -38,7 +42,7 @@ pub struct Stop {
 
 pub struct Kubelet {
     state: Arc<State>,
-    _watch: Task,
+    watch: Mutex<Option<Task>>,
 }
 
 struct State {
@@ -77,22 +81,30 @@ impl Kubelet {
                 if !stopping && pod["status"]["phase"] != "Pending" {
                     return;
                 }
+                let uid = text(&pod["metadata"]["uid"]);
+                if stopping {
+                    // A pod that is stopped while it starts never becomes Ready.
+                    workers.remove(&(uid.clone(), false));
+                }
                 // One start and one stop for each pod, however often it changes.
-                workers
-                    .entry((text(&pod["metadata"]["uid"]), stopping))
-                    .or_insert_with(|| {
-                        if stopping {
-                            task::spawn(state.stop(pod))
-                        } else {
-                            task::spawn(state.run(pod))
-                        }
-                    });
+                workers.entry((uid, stopping)).or_insert_with(|| {
+                    if stopping {
+                        task::spawn(state.stop(pod))
+                    } else {
+                        task::spawn(state.run(pod))
+                    }
+                });
             },
         );
         Self {
             state,
-            _watch: watch,
+            watch: Mutex::new(Some(watch)),
         }
+    }
+
+    /// Writes nothing more, as if its machine had lost power. Its record of stops stays.
+    pub fn halt(&self) {
+        self.watch.lock().unwrap().take();
     }
 
     /// Neither starts nor stops a pod of this name, as if its sandbox were stuck.
@@ -131,15 +143,38 @@ impl State {
     async fn run(self: Arc<Self>, pod: Value) {
         static NEXT_ADDRESS: AtomicU32 = AtomicU32::new(0x0af5_0001);
         self.set_volumes(&pod, true).await;
-        let mut status = status(
-            &pod,
-            "Running",
-            json!({"running": {"startedAt": api::now()}}),
-        );
-        status["podIP"] = std::net::Ipv4Addr::from(NEXT_ADDRESS.fetch_add(1, Ordering::Relaxed))
-            .to_string()
-            .into();
-        self.write_status(&pod, status).await;
+        self.wait_attached(&pod).await;
+        let address = std::net::Ipv4Addr::from(NEXT_ADDRESS.fetch_add(1, Ordering::Relaxed));
+        let state = json!({"running": {"startedAt": api::now()}});
+        let running = |ready| {
+            let mut status = status(&pod, "Running", ready, &state);
+            status["podIP"] = address.to_string().into();
+            status
+        };
+        let starts = annotated(&pod, STARTS);
+        if !starts.is_zero() {
+            tokio::join!(self.write_status(&pod, running(false)), sleep(starts));
+        }
+        self.write_status(&pod, running(true)).await;
+    }
+
+    /// Waits for the pod's disks, on a Node that leaves attaching to the controller manager.
+    async fn wait_attached(&self, pod: &Value) {
+        for claim in claims(pod) {
+            let name = volume_name(&text(&pod["metadata"]["namespace"]), claim);
+            loop {
+                let (_, node) = (self.api)
+                    .request("GET", &self.node_path, JSON, &Value::Null)
+                    .await;
+                let is_managed = node["metadata"]["annotations"][CONTROLLER_ATTACHES] == "true";
+                let attached = node["status"]["volumesAttached"].as_array();
+                if !is_managed || attached.is_some_and(|all| all.iter().any(|v| v["name"] == name))
+                {
+                    break;
+                }
+                sleep(millis(200)).await;
+            }
+        }
     }
 
     async fn stop(self: Arc<Self>, pod: Value) {
@@ -177,7 +212,8 @@ impl State {
         }
         let ended =
             json!({"terminated": {"exitCode": code, "reason": reason, "finishedAt": api::now()}});
-        self.write_status(&pod, status(&pod, phase, ended)).await;
+        self.write_status(&pod, status(&pod, phase, false, &ended))
+            .await;
         let options =
             json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}});
         self.send("DELETE", &path_of(&pod), JSON, options).await;
@@ -230,7 +266,7 @@ impl State {
     }
 }
 
-fn status(pod: &Value, phase: &str, state: Value) -> Value {
+fn status(pod: &Value, phase: &str, ready: bool, state: &Value) -> Value {
     let running = phase == "Running";
     let containers = pod["spec"]["containers"]
         .as_array()
@@ -242,12 +278,12 @@ fn status(pod: &Value, phase: &str, state: Value) -> Value {
                 "image": container["image"],
                 "imageID": "",
                 "restartCount": 0,
-                "ready": running,
+                "ready": ready,
                 "started": running,
                 "state": state,
             })
         });
-    let ready = if running { "True" } else { "False" };
+    let ready = if ready { "True" } else { "False" };
     let conditions = ["Ready", "ContainersReady"]
         .map(|kind| json!({"type": kind, "status": ready, "lastTransitionTime": api::now()}));
     json!({"phase": phase, "conditions": conditions, "containerStatuses": containers.collect::<Vec<_>>()})

@@ -6,6 +6,7 @@
 pub mod api;
 pub mod arm;
 pub mod cluster;
+pub mod estate;
 pub mod haproxy;
 pub mod http;
 pub mod imds;
@@ -29,6 +30,7 @@ pub mod workload;
 pub use api::Api;
 pub use arm::Arm;
 pub use cluster::{Cluster, Controllers};
+pub use estate::Estate;
 pub use imds::Imds;
 pub use lastcall::Lastcall;
 pub use logind::Logind;
