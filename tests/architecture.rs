@@ -9,24 +9,8 @@ mod sources;
 
 use sources::Crate;
 
-/// Violations that are tolerated while the files are being moved. Each entry is the start of a
-/// message. An entry that matches nothing does no harm.
-const TEMPORARY_EXCEPTIONS: &[&str] = &[
-    "core/src/config/tests.rs: start with",
-    "core/src/drain/",
-    "core/src/protocol/notice.rs",
-    "core/src/protocol/progress.rs",
-    "src/kubernetes/export_file/tests.rs: start with",
-    "src/kubernetes/topology/tests.rs: start with",
-];
-
 #[track_caller]
-fn assert_none(mut violations: Vec<String>) {
-    violations.retain(|message| {
-        !TEMPORARY_EXCEPTIONS
-            .iter()
-            .any(|start| message.starts_with(start))
-    });
+fn assert_none(violations: Vec<String>) {
     assert!(violations.is_empty(), "\n{}\n", violations.join("\n"));
 }
 

@@ -23,8 +23,6 @@ use crate::os::linux::signals;
 const PICK_UP: Duration = Duration::from_secs(10);
 /// How long past the deadline the outcome may take to come.
 const OVERTIME: Duration = Duration::from_secs(15);
-/// How long past the deadline the agent or the controller clears a rehearsal left behind.
-const LINGER: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -88,7 +86,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let deadline = now.checked_add(args.notice)?;
     let mut notice = Notice::new(id, Source::Rehearsal, Reason::SpotEviction, deadline);
     notice.started = Some(now);
-    notice.expires = Some(deadline.checked_add(LINGER)?);
+    notice.expires = Some(deadline.checked_add(protocol::SYNTHETIC_LINGER)?);
     let mut rehearsal = Rehearsal {
         notice,
         marked: Instant::now(),
@@ -124,7 +122,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         Ok(false) => {}
         Err(error) => say(&format!(
             "Cannot restore the node: {error}. The notice expires by itself {} after its deadline.",
-            span(LINGER)
+            span(protocol::SYNTHETIC_LINGER)
         )),
     }
     print(&match args.output {

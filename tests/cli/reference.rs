@@ -38,7 +38,9 @@ fn row(arg: &Arg) -> String {
             .expect("a help text")
             .to_string()
             .replace('|', "\\|"),
-        (default.map(|value| format!(" [default: {}]", value.display()))).unwrap_or_default(),
+        default
+            .map(|value| format!(" [default: {}]", value.display()))
+            .unwrap_or_default(),
     )
 }
 

@@ -23,9 +23,9 @@ fn notices() -> impl Iterator<Item = Notice> {
 /// A later release may write more, but nothing less and nothing else.
 fn contains(written: &Value, saved: &Value) -> bool {
     match (written, saved) {
-        (Value::Object(_), Value::Object(saved)) => {
-            (saved.iter()).all(|(key, value)| contains(&written[key], value))
-        }
+        (Value::Object(_), Value::Object(saved)) => saved
+            .iter()
+            .all(|(key, value)| contains(&written[key], value)),
         (Value::Array(written), Value::Array(saved)) => {
             written.len() == saved.len() && written.iter().zip(saved).all(|(a, b)| contains(a, b))
         }

@@ -146,7 +146,9 @@ pub fn annotations(bytes: &[u8]) -> bool {
 
 pub fn state(bytes: &[u8]) -> bool {
     let state = lastcall::agent::parse_state(bytes);
-    (state.map(|state| find_on_node(state.notice.into(), state.ack.into()))).is_ok()
+    state
+        .map(|state| find_on_node(state.notice.into(), state.ack.into()))
+        .is_ok()
 }
 
 /// One `name=value` a line.

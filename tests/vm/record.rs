@@ -13,7 +13,10 @@ async fn the_drain_follows_the_plan_and_is_on_record_after_the_node_has_gone() {
     let received = Arc::<Mutex<Vec<Value>>>::default();
     let inbox = received.clone();
     let hook = Server::start("127.0.0.1", None, move |request| {
-        (inbox.lock().unwrap()).push(serde_json::from_slice(request.body()).unwrap());
+        inbox
+            .lock()
+            .unwrap()
+            .push(serde_json::from_slice(request.body()).unwrap());
         std::future::ready(Some(reply(200, "")))
     });
     let config =
@@ -26,7 +29,9 @@ async fn the_drain_follows_the_plan_and_is_on_record_after_the_node_has_gone() {
             workloads.pod("quick", secs(1)).grace(10),
             workloads.pod("low", never),
             workloads.pod("high", never).priority(1000),
-            (workloads.pod("critical", never)).priority_class("system-cluster-critical"),
+            workloads
+                .pod("critical", never)
+                .priority_class("system-cluster-critical"),
         ])
         .await;
 
@@ -75,7 +80,10 @@ async fn the_drain_follows_the_plan_and_is_on_record_after_the_node_has_gone() {
     }
 
     let end = eventually("the last webhook", secs(30), async || {
-        (received.lock().unwrap().iter())
+        received
+            .lock()
+            .unwrap()
+            .iter()
             .find(|body| body["stage"] == "end")
             .cloned()
     })

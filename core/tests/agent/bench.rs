@@ -55,7 +55,11 @@ impl Case {
         let mut bench = Bench {
             machine: AgentState::new(AgentOptions::default(), self.settings.clone().into()),
             node: self.node.clone(),
-            pods: (self.pods.iter().map(|w| (w.pod.uid.clone(), w.clone()))).collect(),
+            pods: self
+                .pods
+                .iter()
+                .map(|w| (w.pod.uid.clone(), w.clone()))
+                .collect(),
             case: self,
             actions: Vec::new(),
             ended: BTreeMap::new(),
@@ -129,7 +133,8 @@ impl Bench {
 
     fn after(&mut self, delay: u64, job: impl FnOnce(&mut Self) + 'static) {
         self.queued += 1;
-        (self.jobs).insert((self.now + delay, self.queued), Box::new(job));
+        self.jobs
+            .insert((self.now + delay, self.queued), Box::new(job));
     }
 
     fn feed(&mut self, input: Input) {
@@ -316,10 +321,12 @@ impl Bench {
 
     fn terminate(&mut self, uid: &str, grace: Duration) {
         let (needs, grace) = (self.pods[uid].needs, grace.as_millis() as u64);
-        let (takes, ending) = match needs <= grace {
-            _ if self.case.immortal => (NEVER, Ending::Unknown),
-            true => (needs, Ending::Clean),
-            false => (grace, Ending::Killed),
+        let (takes, ending) = if self.case.immortal {
+            (NEVER, Ending::Unknown)
+        } else if needs <= grace {
+            (needs, Ending::Clean)
+        } else {
+            (grace, Ending::Killed)
         };
         let uid = uid.to_owned();
         self.after(takes, move |bench| {
@@ -391,10 +398,14 @@ impl Bench {
 
     /// The last report, and when it came.
     pub fn report(&self) -> (u64, &Report) {
-        let last = (self.actions.iter().rev()).find_map(|(at, action)| match action {
-            Action::Emit(Observation::DrainFinished(report)) => Some((*at, &**report)),
-            _ => None,
-        });
+        let last = self
+            .actions
+            .iter()
+            .rev()
+            .find_map(|(at, action)| match action {
+                Action::Emit(Observation::DrainFinished(report)) => Some((*at, &**report)),
+                _ => None,
+            });
         last.expect("a finished drain")
     }
 
@@ -404,7 +415,9 @@ impl Bench {
     }
 
     pub fn notices(&self) -> impl Iterator<Item = &Notice> {
-        (self.written.iter()).filter_map(|(_, node)| node.notice.get())
+        self.written
+            .iter()
+            .filter_map(|(_, node)| node.notice.get())
     }
 
     pub fn drains(&self) -> usize {

@@ -93,9 +93,10 @@ fn any_case(rng: &mut Rng) -> (Case, u64) {
 fn any_drain(rng: &mut Rng) -> (Bench, u64) {
     let (case, deadline) = any_case(rng);
     let end = deadline.saturating_sub(ms(case.settings.margin));
-    let case = match rng.bool() {
-        true => case.preempt(deadline),
-        false => case.shutdown(0, deadline),
+    let case = if rng.bool() {
+        case.preempt(deadline)
+    } else {
+        case.shutdown(0, deadline)
     };
     (case.imds(110_000, []).no_shutdown(110_000).run(), end)
 }

@@ -198,7 +198,6 @@ impl World {
         self.save_journal(vm);
         for action in decisions.actions {
             trace!(self, "agent {vm} > {action:?}");
-            self.record_agent(vm, &action);
             // Observations draw no random number, so that their order cannot change a run.
             let is_observation = matches!(action, Action::Emit(_));
             if matches!(action, Action::Exit(_)) || (!is_observation && self.crashes()) {

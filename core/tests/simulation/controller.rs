@@ -147,7 +147,6 @@ impl World {
         self.check_leaders();
         for action in actions {
             trace!(self, "replica {replica} > {action:?}");
-            self.record_replica(replica, &action);
             let is_request = matches!(action, Action::Azure(..) | Action::Patch { .. });
             if is_request && self.crashes() {
                 return self.kill_replica(replica);

@@ -15,7 +15,6 @@ mod others;
 mod pod_requests;
 mod pods;
 mod poller;
-mod recording;
 #[path = "../support/seeds.rs"]
 mod seeds;
 mod settings;

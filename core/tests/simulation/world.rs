@@ -43,8 +43,6 @@ pub struct World {
     /// Of a thousand messages, how many are delayed, dropped or repeated.
     pub loss: u32,
     pub replaying: bool,
-    pub seed: u64,
-    pub recording: String,
     tally: BTreeMap<&'static str, u64>,
     jobs: BTreeMap<(u64, u64), Job>,
     queued: u64,
@@ -71,15 +69,12 @@ pub fn ms(duration: Duration) -> u64 {
 
 impl World {
     pub fn new(mut rng: Rng) -> Self {
-        let seed = rng.get_seed();
         let count = rng.usize(2..=3);
         let mut vms: Vec<_> = (0..count).map(|_| Vm::any(&mut rng)).collect();
         if rng.u8(..3) == 0 {
             vms.push(Vm::any_plain(&mut rng));
         }
         Self {
-            seed,
-            recording: String::new(),
             now: 0,
             settings: any_settings(&mut rng),
             vms,
@@ -124,7 +119,6 @@ impl World {
             self.run_until(self.now + 1000);
         }
         self.check_next_drain();
-        self.save_recording();
         self.tally
     }
 

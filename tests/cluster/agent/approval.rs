@@ -37,7 +37,12 @@ async fn by_default_only_a_users_reboot_of_this_vm_alone_is_approved() {
     let wanted = rig.imds.announce(reboot().by_user());
     eventually("the approval", SOON, async || rig.imds.approvals().pop()).await;
     rig.settle().await;
-    let approved: Vec<_> = (rig.imds.approvals().into_iter().map(|a| a.event_id)).collect();
+    let approved: Vec<_> = rig
+        .imds
+        .approvals()
+        .into_iter()
+        .map(|a| a.event_id)
+        .collect();
     assert_eq!(approved, [wanted.id]);
 }
 

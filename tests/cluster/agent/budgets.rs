@@ -57,9 +57,9 @@ async fn a_pod_under_two_budgets_is_treated_alike() {
     let rig = three_pods().await;
     rig.node.budget("guarded", 0).await;
     let second = Budget::new(&rig.node.namespace, "guarded", 0);
-    (rig.cluster
-        .create(second.set(json!({"metadata": {"name": "second"}}))))
-    .await;
+    rig.cluster
+        .create(second.set(json!({"metadata": {"name": "second"}})))
+        .await;
     is_overridden_in_time(&rig, Some("more than one PodDisruptionBudget")).await;
 }
 
@@ -131,9 +131,9 @@ async fn a_budget_that_relents_lets_the_eviction_through() {
     agent.wait_for_log("cannot evict", SOON).await;
     let budgets = format!("/apis/policy/v1/namespaces/{}", rig.node.namespace);
     let lenient = json!({"spec": {"minAvailable": 0}});
-    (rig.cluster
-        .patch(&format!("{budgets}/poddisruptionbudgets/web"), lenient))
-    .await;
+    rig.cluster
+        .patch(&format!("{budgets}/poddisruptionbudgets/web"), lenient)
+        .await;
     let web = rig.asked("web").await;
     assert_eq!(web.disruption.as_deref(), Some("EvictionByEvictionAPI"));
     rig.ends_clean().await;

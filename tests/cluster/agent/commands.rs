@@ -54,7 +54,9 @@ async fn at_the_end_the_whole_process_group_is_stopped_even_if_it_ignores_sigter
     let event = vm.announce("Preempt", 10);
     let pids = vm.noted(3).await;
     until("the processes to end", SOON, async || {
-        !(pids.iter()).any(|pid| Path::new(&format!("/proc/{pid}/cwd")).exists())
+        !pids
+            .iter()
+            .any(|pid| Path::new(&format!("/proc/{pid}/cwd")).exists())
     })
     .await;
     assert!(event.at.elapsed() >= secs(6));
@@ -143,7 +145,9 @@ async fn a_new_notice_ends_a_slow_undo_before_it_stops_the_work_again() {
     let undo = sh(&format!(
         "trap 'note cut; exit 1' TERM; note undoing; {WAIT}; note undone"
     ));
-    let agent = (vm.agent(&in_turn(&[json!({"run": sh("note stop"), "undo": undo})]))).await;
+    let agent = vm
+        .agent(&in_turn(&[json!({"run": sh("note stop"), "undo": undo})]))
+        .await;
     let first = vm.announce("Reboot", 800);
     drained(&agent).await;
     vm.imds.remove(&first.id);

@@ -28,7 +28,8 @@ async fn on_a_dedicated_host_the_label_follows_the_vm() {
         rig.imds.set_compute(json!({"host": {"id": id}}));
     };
     let labelled = async |host| {
-        (rig.node_where(host, |node| node["metadata"]["labels"][HOST_ID] == host)).await
+        rig.node_where(host, |node| node["metadata"]["labels"][HOST_ID] == host)
+            .await
     };
     put_on("Host-1");
     let agent = rig.agent("").await;

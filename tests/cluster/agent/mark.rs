@@ -56,7 +56,8 @@ async fn after_three_conflicts_both_writers_changes_are_there() {
     let _agent = rig.agent(EVERY_MARK).await;
     rig.watching().await;
     rig.proxy.silence_watches();
-    (rig.patch(json!({"spec": {"taints": [taint("theirs")]}}))).await;
+    rig.patch(json!({"spec": {"taints": [taint("theirs")]}}))
+        .await;
     rig.proxy.fail("PATCH", "/nodes/", 409, 3);
     rig.preempt(600);
     let node = rig.node_where("the mark", marks::is_cordoned).await;

@@ -29,7 +29,9 @@ async fn only_a_known_event_that_names_this_vm_in_full_starts_a_drain() {
     let unknown = r#"events_total{reason="unknown",status="scheduled"}"#;
     assert_eq!(metric(&agent, unknown).await, 1.0);
 
-    let ours = (rig.imds).announce(preempt().resources(&["other", &vm.to_uppercase()]));
+    let ours = rig
+        .imds
+        .announce(preempt().resources(&["other", &vm.to_uppercase()]));
     rig.ends_clean().await;
     assert_eq!(rig.notice().await["eventIds"], json!([ours.id]));
     assert!(rig.imds.requests().iter().all(|r| r.status != 400));
@@ -80,7 +82,7 @@ async fn a_bad_reply_is_no_news_and_never_the_end_of_an_event() {
 #[tokio::test]
 async fn a_reply_that_is_slow_delays_no_later_poll_and_cancels_no_later_event() {
     let rig = Rig::new().await;
-    (rig.imds).fail(Endpoint::Events, Fault::Delay(secs(6)), 1);
+    rig.imds.fail(Endpoint::Events, Fault::Delay(secs(6)), 1);
     let agent = rig.agent(NO_ACK).await;
     rig.imds.wait_polls(1).await;
     rig.preempt(120);
@@ -95,9 +97,10 @@ async fn after_70_s_of_errors_it_has_said_little_and_acts_on_the_first_good_poll
     let rig = Rig::new().await;
     rig.node.run([rig.node.pod("web")]).await;
     for (status, times) in [(410, 70), (429, 1), (500, 1)] {
-        (rig.imds).fail(Endpoint::Events, Fault::Status(status), times);
+        rig.imds
+            .fail(Endpoint::Events, Fault::Status(status), times);
     }
-    (rig.imds).fail(Endpoint::Events, Fault::Delay(secs(3)), 1);
+    rig.imds.fail(Endpoint::Events, Fault::Delay(secs(3)), 1);
     let agent = rig.agent(NO_ACK).await;
     let status = status_where(&agent, "a fault", |s| s["faults"]["imds"].is_string()).await;
     assert_eq!(status["degraded"], true);
@@ -113,8 +116,10 @@ async fn after_70_s_of_errors_it_has_said_little_and_acts_on_the_first_good_poll
     let listing = json!({"Events": [{
         "EventId": "A", "EventType": "Preempt", "EventStatus": "Started", "Resources": [rig.node.vm],
     }]});
-    (rig.imds).fail(Endpoint::Events, Fault::Body(listing.to_string()), 1);
-    (rig.imds).fail(Endpoint::Events, Fault::Status(500), usize::MAX);
+    rig.imds
+        .fail(Endpoint::Events, Fault::Body(listing.to_string()), 1);
+    rig.imds
+        .fail(Endpoint::Events, Fault::Status(500), usize::MAX);
     rig.ended("web").await;
 }
 
@@ -136,7 +141,9 @@ async fn the_deadline_is_measured_against_azures_clock() {
 async fn a_distant_event_is_only_reported_until_its_lead() {
     let rig = Rig::new().await;
     rig.node.run([rig.node.pod("web")]).await;
-    let agent = (rig.agent(&format!("{NO_ACK}events: {{reboot: {{lead: 60s}}}}"))).await;
+    let agent = rig
+        .agent(&format!("{NO_ACK}events: {{reboot: {{lead: 60s}}}}"))
+        .await;
     rig.announce("Redeploy", 7 * 86_400);
     agent.wait_for_log("the drain starts in 6d23h", SOON).await;
     rig.settle().await;

@@ -55,7 +55,13 @@ async fn a_selector_or_a_class_wins_over_priority() {
     let _agent = rig.agent(&format!("{NO_ACK}{phases}")).await;
     rig.preempt(600);
     rig.ends_clean().await;
-    let order: Vec<_> = (rig.node.kubelet.stops().into_iter().map(|s| s.name)).collect();
+    let order: Vec<_> = rig
+        .node
+        .kubelet
+        .stops()
+        .into_iter()
+        .map(|s| s.name)
+        .collect();
     assert_eq!(order, ["chosen", "rest", "classy"]);
 }
 

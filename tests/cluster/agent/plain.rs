@@ -35,7 +35,8 @@ impl Plain {
     }
 
     pub fn surround(&self, agent: Lastcall, config: &Value) -> Lastcall {
-        (agent.args(&["--standalone"]))
+        agent
+            .args(&["--standalone"])
             .env("OUT", self.dir.path())
             .env("STATE_DIRECTORY", self.path("state"))
             .imds(&self.imds)

@@ -22,14 +22,20 @@ async fn bare_and_empty_dir_pods_are_stopped_and_every_skip_has_a_reason() {
     ];
     rig.node.run(pods).await;
     let done = json!({"status": {"phase": "Succeeded"}});
-    (rig.cluster
-        .patch(&(rig.node.pod_path("finished") + "/status"), done))
-    .await;
+    rig.cluster
+        .patch(&(rig.node.pod_path("finished") + "/status"), done)
+        .await;
 
     let command = rig.command(&format!("{NO_ACK}skip: keep=yes"));
     let simulation = command.args(&["--simulate-preemption=10m"]).spawn();
     let report = simulation.succeed(SOON).await;
-    let mut stopped: Vec<_> = (rig.node.kubelet.stops().into_iter().map(|s| s.name)).collect();
+    let mut stopped: Vec<_> = rig
+        .node
+        .kubelet
+        .stops()
+        .into_iter()
+        .map(|s| s.name)
+        .collect();
     stopped.sort();
     assert_eq!(stopped, ["bare", "ordinary", "scratch"]);
     for (pod, reason) in [
@@ -49,7 +55,10 @@ async fn a_pod_with_a_repeated_env_name_is_stopped_with_the_other_nineteen() {
     let rig = Rig::new().await;
     let env = json!([{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]);
     let containers = json!([{"name": "main", "image": "workload", "env": env}]);
-    let odd = (rig.node.pod("odd")).set(json!({"spec": {"containers": containers}}));
+    let odd = rig
+        .node
+        .pod("odd")
+        .set(json!({"spec": {"containers": containers}}));
     let others = (0..19).map(|n| rig.node.pod(&format!("pod-{n}")));
     rig.node.run(others.chain([odd])).await;
     let _agent = rig.agent(NO_ACK).await;
@@ -135,7 +144,13 @@ async fn daemon_sets_are_stopped_once_each_even_across_a_restart_and_never_the_a
     let _agent = rig.agent(&config).await;
     rig.settle().await;
 
-    let stopped: Vec<_> = (rig.node.kubelet.stops().into_iter().map(|s| s.name)).collect();
+    let stopped: Vec<_> = rig
+        .node
+        .kubelet
+        .stops()
+        .into_iter()
+        .map(|s| s.name)
+        .collect();
     assert_eq!(stopped, ["logs-a"]);
 }
 

@@ -11,9 +11,9 @@ async fn killed_in_each_phase_it_resumes_with_the_same_id_deadline_and_order() {
     let rig = Rig::new().await;
     let pod = |name| rig.node.pod(name).grace(200).needs(AGES);
     let last = pod("critical").priority_class("system-cluster-critical");
-    (rig.node
-        .run([pod("normal"), pod("high").priority(1000), last]))
-    .await;
+    rig.node
+        .run([pod("normal"), pod("high").priority(1000), last])
+        .await;
     let mut agent = rig.agent("").await;
     let event = rig.preempt(900);
     let first = rig.notice().await;

@@ -224,7 +224,7 @@ pub fn assert_has(text: &str, part: &str) {
 
 /// The record of one pod in a notice's `progress`.
 pub fn item<'a>(progress: &'a Value, pod: &str) -> &'a Value {
-    let is_it = |item: &&Value| (item["name"].as_str().unwrap()).ends_with(&format!("/{pod}"));
+    let is_it = |item: &&Value| item["name"].as_str().unwrap().ends_with(&format!("/{pod}"));
     let found = progress["items"]
         .as_array()
         .into_iter()

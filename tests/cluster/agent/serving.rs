@@ -10,16 +10,17 @@ use super::rig::*;
 async fn serving() -> Rig {
     let rig = Rig::new().await;
     let (node, namespace) = (&rig.node, &rig.node.namespace);
-    let controller = (node.pod("controller"))
+    let controller = node
+        .pod("controller")
         .label("app.kubernetes.io/name", "lastcall")
         .label("app.kubernetes.io/component", "controller");
     let pods = ["web", "api", "batch"].map(|name| node.pod(name));
     node.run(pods.into_iter().chain([controller])).await;
     rig.cluster.create(Service::local(namespace, "web")).await;
     let anywhere = json!({"spec": {"externalTrafficPolicy": "Cluster"}});
-    (rig.cluster
-        .create(Service::local(namespace, "api").set(anywhere)))
-    .await;
+    rig.cluster
+        .create(Service::local(namespace, "api").set(anywhere))
+        .await;
     rig
 }
 

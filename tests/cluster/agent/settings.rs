@@ -66,7 +66,8 @@ async fn a_changed_label_or_tag_takes_effect_and_a_bad_tag_keeps_its_last_good_v
     agent.signal(Signal::HUP);
     changed(&agent, changes + 1).await;
     let commands = r#"[{"name": "x", "commands": [{"run": ["/bin/false"]}]}]"#;
-    (rig.imds).set_tags(&[("lastcall.margin", "soon"), ("lastcall.phases", commands)]);
+    rig.imds
+        .set_tags(&[("lastcall.margin", "soon"), ("lastcall.phases", commands)]);
     agent.signal(Signal::HUP);
     for tag in ["a tag: lastcall.margin", "a tag: lastcall.phases"] {
         agent.wait_for_log(tag, SOON).await;
@@ -151,7 +152,9 @@ async fn a_freeze_is_drained_only_for_chosen_pods_and_above_its_min_duration() {
         .run([rig.node.pod("touchy"), rig.node.pod("calm")])
         .await;
     let freeze = "{action: drain, selector: app=touchy, minDuration: 10s}";
-    let _agent = (rig.agent(&format!("{NO_ACK}events: {{freeze: {freeze}}}"))).await;
+    let _agent = rig
+        .agent(&format!("{NO_ACK}events: {{freeze: {freeze}}}"))
+        .await;
     let lasting = |s| Event::new("Freeze", secs(200)).set(json!({"DurationInSeconds": s}));
     rig.imds.announce(lasting(5));
     rig.settle().await;

@@ -128,7 +128,10 @@ async fn a_real_notice_takes_over_from_a_simulation_with_what_there_is_to_undo()
     let vm = Plain::new().await;
     let config = in_turn(&[service("a"), json!({"run": sh(WAIT)})]);
     let agent = vm.agent(&config).await;
-    let simulation = (vm.command(&config).args(&["--simulate-preemption=10m"])).spawn();
+    let simulation = vm
+        .command(&config)
+        .args(&["--simulate-preemption=10m"])
+        .spawn();
     vm.noted(1).await;
     let event = vm.announce("Preempt", 600);
     assert_eq!(simulation.wait(SOON).await.code(), Some(1));
@@ -151,7 +154,10 @@ async fn a_webhook_that_hangs_and_a_sigterm_delay_neither_the_drain_nor_another_
             if request.uri().path().ends_with("hangs") {
                 std::future::pending::<()>().await;
             }
-            (shared.lock().unwrap()).push(serde_json::from_slice(request.body()).unwrap());
+            shared
+                .lock()
+                .unwrap()
+                .push(serde_json::from_slice(request.body()).unwrap());
             Some(reply(200, ""))
         }
     });
@@ -182,7 +188,9 @@ async fn systemd_hears_that_it_is_ready_what_it_is_doing_and_that_it_is_alive() 
         eventually(part, SOON, async || {
             let mut buffer = [0; 1024];
             let length = socket.recv(&mut buffer).await.unwrap();
-            (String::from_utf8_lossy(&buffer[..length]).contains(part)).then(Instant::now)
+            String::from_utf8_lossy(&buffer[..length])
+                .contains(part)
+                .then(Instant::now)
         })
         .await
     };

@@ -42,15 +42,16 @@ async fn populate(cluster: &Cluster, arm: &Arm) {
     }
     for ((name, ip), ready) in members.into_iter().zip(["True", "Unknown"]) {
         let conditions = json!([{"type": "Ready", "status": ready}]);
-        let node = (Node::new(name)
+        let node = Node::new(name)
             .vm(name)
             .address(ip)
-            .label(DRAINING, "reboot"))
-        .annotation("lastcall/notice", &notice.to_string())
-        .annotation("lastcall/ack", r#"{"id":"1","result":"down"}"#)
-        .set(json!({"spec": {"unschedulable": true}, "status": {"conditions": conditions}}));
+            .label(DRAINING, "reboot")
+            .annotation("lastcall/notice", &notice.to_string())
+            .annotation("lastcall/ack", r#"{"id":"1","result":"down"}"#)
+            .set(json!({"spec": {"unschedulable": true}, "status": {"conditions": conditions}}));
         cluster.create(node).await;
-        let agent = (Pod::new(NAMESPACE, name).on(name))
+        let agent = Pod::new(NAMESPACE, name)
+            .on(name)
             .label("app.kubernetes.io/name", "lastcall")
             .label("app.kubernetes.io/component", "agent");
         cluster.create(agent).await;

@@ -27,7 +27,8 @@ fn node(index: usize) -> Value {
     } else {
         "regular"
     };
-    let node = (Node::new(&format!("node-{index}")).set(json!({"status": status})))
+    let node = Node::new(&format!("node-{index}"))
+        .set(json!({"status": status}))
         .label("topology.kubernetes.io/region", "westeurope")
         .label("topology.kubernetes.io/zone", &zone(index))
         .label("kubernetes.azure.com/scalesetpriority", priority);

@@ -86,7 +86,9 @@ impl Audit {
             .drain(..whole.map_or(0, |at| at + 1))
             .collect();
         let events = serde_json::Deserializer::from_slice(&lines).into_iter();
-        (state.entries).extend(events.filter_map(|event| self.entry(&event.unwrap())));
+        state
+            .entries
+            .extend(events.filter_map(|event| self.entry(&event.unwrap())));
 
         let wanted = |entry: &&Entry| entry.received >= since && test(entry);
         let mut entries: Vec<_> = state.entries.iter().filter(wanted).cloned().collect();

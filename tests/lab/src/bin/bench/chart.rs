@@ -13,7 +13,11 @@ pub fn draw(panels: &[Panel]) -> String {
         let left = 8.0 + PANEL.0 * (index % 2) as f64;
         let top = 14.0 + PANEL.1 * (index / 2) as f64;
         svg.text((left, top), INK, BOLD, &panel.title);
-        let most = (panel.bars.iter().map(|(_, s)| s.median())).fold(f64::EPSILON, f64::max);
+        let most = panel
+            .bars
+            .iter()
+            .map(|(_, s)| s.median())
+            .fold(f64::EPSILON, f64::max);
         for (row, (name, samples)) in panel.bars.iter().enumerate() {
             let (y, zero) = (top + 24.0 + 21.0 * row as f64, left + LABELS);
             let end = zero + LONGEST_BAR * samples.median() / most;

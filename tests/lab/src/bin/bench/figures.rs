@@ -130,7 +130,8 @@ impl std::fmt::Display for Samples {
 
 /// The entry with the lowest median.
 pub fn best<T, S: AsRef<Samples>>(entries: &[(T, S)]) -> &(T, S) {
-    (entries.iter())
+    entries
+        .iter()
         .min_by(|a, b| a.1.as_ref().median().total_cmp(&b.1.as_ref().median()))
         .expect("a peer")
 }

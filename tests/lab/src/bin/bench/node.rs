@@ -118,10 +118,10 @@ impl RealNode {
         self.prepare(Tool::Lastcall, Duration::ZERO).await;
         match &self.traffic {
             Some(traffic) => traffic.clone(),
-            None => (self
+            None => self
                 .traffic
-                .insert(Traffic::start(&self.stage).await.into()))
-            .clone(),
+                .insert(Traffic::start(&self.stage).await.into())
+                .clone(),
         }
     }
 
@@ -131,7 +131,9 @@ impl RealNode {
         self.trials += 1;
         let (stage, name) = (&self.stage, |n: usize| format!("trial-{}-{n}", self.trials));
         let pod = |(n, (level, needs)): (usize, &(Level, u64))| {
-            (level.give(stage.workloads.pod(&name(n), secs(*needs)))).on(NODE)
+            level
+                .give(stage.workloads.pod(&name(n), secs(*needs)))
+                .on(NODE)
         };
         stage.run(pods.iter().enumerate().map(pod)).await;
 
@@ -150,12 +152,15 @@ impl RealNode {
         }
         let in_time =
             |at: Option<Instant>| Some(at.filter(|at| *at <= notice.deadline)? - notice.at);
-        let fates = (reports().zip(pods).enumerate()).map(|(n, (report, (level, _)))| Fate {
-            level: *level,
-            terminating: in_time(terminating.lock().unwrap().get(&name(n)).copied()),
-            sigterm: in_time(report.sigterm),
-            exit: in_time(report.clean_exit),
-        });
+        let fates = reports()
+            .zip(pods)
+            .enumerate()
+            .map(|(n, (report, (level, _)))| Fate {
+                level: *level,
+                terminating: in_time(terminating.lock().unwrap().get(&name(n)).copied()),
+                sigterm: in_time(report.sigterm),
+                exit: in_time(report.clean_exit),
+            });
         let fates = fates.collect();
         self.reset(Some(notice)).await;
         fates
@@ -199,7 +204,9 @@ impl RealNode {
         if self.kubelet_notice.is_some() {
             self.wait_for_the_kubelets_lock().await;
         }
-        (cluster.delete(&format!("{PODS}?gracePeriodSeconds=0"))).await;
+        cluster
+            .delete(&format!("{PODS}?gracePeriodSeconds=0"))
+            .await;
         let is_down =
             || self.traffic.is_some() && !stage.arm.as_ref().unwrap().down(POOL).is_empty();
         until("the node to be restored", SLOW, async || {
@@ -242,9 +249,9 @@ impl RealNode {
         let bucket =
             |(priority, time)| json!({"priority": priority, "shutdownGracePeriodSeconds": time});
         config["shutdownGracePeriodByPodPriority"] = buckets.map(bucket).into();
-        (vm.exec(&format!(
+        vm.exec(&format!(
             "echo '{config}' >{KUBELET_CONFIG}; systemctl restart kubelet"
-        )))
+        ))
         .await;
         self.wait_for_the_kubelets_lock().await;
     }

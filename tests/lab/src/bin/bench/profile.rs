@@ -50,7 +50,8 @@ impl Profile {
         let mut each = Samples::new(Unit::Millis);
         times().for_each(|time| each.add_time(time));
         self.each.add(each.median());
-        (self.held).add(times().filter(|time| *time >= HOLD).count() as f64);
+        self.held
+            .add(times().filter(|time| *time >= HOLD).count() as f64);
         let other = |entry: &Entry| {
             entry.is_from(&site.node)
                 && entry.received < end

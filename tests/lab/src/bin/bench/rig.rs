@@ -105,7 +105,10 @@ impl Rig {
             .set(json!({"spec": {"serviceAccountName": "lastcall-agent"}}));
         self.cluster.create(agent).await;
         Site {
-            token: (self.cluster.token(NAMESPACE, "lastcall-agent", Some(&node))).await,
+            token: self
+                .cluster
+                .token(NAMESPACE, "lastcall-agent", Some(&node))
+                .await,
             api: Api::clone(&self.cluster),
             node,
             namespace,
@@ -131,7 +134,9 @@ impl Rig {
         logind.wait_held(SOON).await;
         until("the agent to fall silent", SOON, async || {
             let asked = self.audit.since(began, |entry| entry.is_from(&site.node));
-            (asked.last()).is_some_and(|last| last.answered.elapsed() > millis(400))
+            asked
+                .last()
+                .is_some_and(|last| last.answered.elapsed() > millis(400))
         })
         .await;
         Agent {
@@ -145,7 +150,9 @@ impl Rig {
     pub async fn evictions(&self, site: &Site, since: Instant, pods: usize) -> Vec<Entry> {
         eventually("every eviction", secs(120), async || {
             sleep(millis(100)).await;
-            let all = (self.audit).since(since, |entry| entry.is_eviction_in(&site.namespace));
+            let all = self
+                .audit
+                .since(since, |entry| entry.is_eviction_in(&site.namespace));
             (first_accepted(&all).len() >= pods).then_some(all)
         })
         .await

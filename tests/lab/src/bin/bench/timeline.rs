@@ -63,9 +63,10 @@ pub fn draw(drain: &Timeline) -> String {
         svg.text((AXIS.0 - 10.0, y), INK, END, name);
         svg.bar((x(0.0), x(from)), y, 2.0, colour, 0.6);
         svg.bar((x(from), x(to)), y, 16.0, colour, 1.0);
-        match x(to) + 7.0 * note.len() as f64 > AXIS.1 {
-            true => svg.text((x(from) - 8.0, y - 10.0), INK, END, &note),
-            false => svg.text((x(to) + 8.0, y), INK, "", &note),
+        if x(to) + 7.0 * note.len() as f64 > AXIS.1 {
+            svg.text((x(from) - 8.0, y - 10.0), INK, END, &note);
+        } else {
+            svg.text((x(to) + 8.0, y), INK, "", &note);
         }
     };
     let (marked, acked) = (drain.marked, drain.acked);

@@ -35,7 +35,9 @@ pub async fn run(binary: &Path, repeats: usize) -> Figures {
     let title = format!("Last eviction accepted, {PODS} pods under one budget");
     let mut notes = vec![format!("budget: lastcall: {profile}")];
     notes.extend(
-        (peers.iter()).map(|(pace, profile)| format!("budget: {pace} ms apart: {profile}")),
+        peers
+            .iter()
+            .map(|(pace, profile)| format!("budget: {pace} ms apart: {profile}")),
     );
     Figures {
         rows: vec![Row {
@@ -62,8 +64,11 @@ pub async fn run(binary: &Path, repeats: usize) -> Figures {
 /// two minutes, so a run that wastes one fails.
 async fn guarded_node(rig: &Rig) -> Site {
     let site = rig.site().await;
-    let pod =
-        |site: &Site, n| (pods::small(site, n).owner("ReplicaSet", "web")).label("app", "web");
+    let pod = |site: &Site, n| {
+        pods::small(site, n)
+            .owner("ReplicaSet", "web")
+            .label("app", "web")
+    };
     pods::run(&site, PODS, pod).await;
     let budget = path_of(
         &site

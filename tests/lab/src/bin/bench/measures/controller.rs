@@ -119,7 +119,9 @@ async fn waves(rig: &Rig, nodes: u32, repeats: usize) -> Waves {
     for _ in 0..repeats {
         wave(rig, nodes, &mut waves).await;
         let delete = async |n| rig.cluster.delete(&path(n)).await;
-        (stream::iter(0..nodes / 10).for_each_concurrent(32, delete)).await;
+        stream::iter(0..nodes / 10)
+            .for_each_concurrent(32, delete)
+            .await;
         create(rig, 0..nodes / 10).await;
     }
     waves
@@ -133,7 +135,10 @@ async fn wave(rig: &Rig, nodes: u32, waves: &mut Waves) {
     arm.set_pool(POOLS[0], (0..nodes).map(by_address));
     arm.set_pool(POOLS[1], (0..nodes).map(by_nic));
     arm.set_write_latency(WRITE_LATENCY);
-    let token = (rig.cluster.token(NAMESPACE, "lastcall-controller", None)).await;
+    let token = rig
+        .cluster
+        .token(NAMESPACE, "lastcall-controller", None)
+        .await;
     let controller = Lastcall::new(&rig.binary, &["controller", "--namespace", NAMESPACE])
         .kubeconfig(rig.cluster.kubeconfig_for_token(&token))
         .config(&json!({"loadBalancer": arm.settings()}).to_string())
@@ -181,8 +186,12 @@ async fn wave(rig: &Rig, nodes: u32, waves: &mut Waves) {
             .iter()
             .all(|pool| arm.down(pool).len() == marked as usize)
     );
-    (waves.acked).add_time(*acks.lock().unwrap().values().max().unwrap() - began);
-    (waves.writes).add(arm.writes(POOLS[0]).max(arm.writes(POOLS[1])) as f64);
+    waves
+        .acked
+        .add_time(*acks.lock().unwrap().values().max().unwrap() - began);
+    waves
+        .writes
+        .add(arm.writes(POOLS[0]).max(arm.writes(POOLS[1])) as f64);
     waves.peak.add(usage::memory(&controller, "VmHWM"));
     waves.cpu.add_time(usage::cpu(&controller));
 }

@@ -42,7 +42,9 @@ pub async fn run(node: &mut RealNode) -> Figures {
             exit: report.clean_exit.map(seconds),
         }
     });
-    let (marked, _) = (stage.node_when(notice.at, marks::is_cordoned)).expect("a mark");
+    let (marked, _) = stage
+        .node_when(notice.at, marks::is_cordoned)
+        .expect("a mark");
     let (acked, acked_node) = stage.node_when(notice.at, marks::is_acked).expect("an ack");
     assert_eq!(marks::ack(&acked_node)["result"], "down");
     let timeline = Timeline {

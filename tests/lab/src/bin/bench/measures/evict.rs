@@ -58,7 +58,7 @@ pub async fn run(binary: &Path, repeats: usize) -> Figures {
                 met: of_bare <= 1.25,
             },
         ]);
-        (figures.notes).push(format!(
+        figures.notes.push(format!(
             "evict: {count} pods, lastcall: {profile}. CPU time: {cpu}"
         ));
         let note = |(name, profile): &_| format!("evict: {count} pods, curl {name}: {profile}");

@@ -30,7 +30,10 @@ pub async fn run(binary: &Path, repeats: usize) -> Figures {
         let signalled = agent.logind.begin_shutdown().await;
         kubelet.wait_ended(&pods::name(number), SOON).await;
         let asked = eventually("a request", SOON, async || {
-            let mut writes = (proxy.requests("*", "").into_iter()).filter(|r| r.method != "GET");
+            let mut writes = proxy
+                .requests("*", "")
+                .into_iter()
+                .filter(|r| r.method != "GET");
             writes.find(|request| request.at >= signalled)
         })
         .await;

@@ -61,14 +61,17 @@ async fn sample(rig: &Rig, agent: &Agent, site: &Site) -> (Duration, Duration) {
     // Nothing can come of it before the next poll.
     agent.imds.wait_polls(1).await;
     let marked = eventually("the mark", SOON, async || {
-        let writes = (rig.audit).since(event.at, |entry| {
+        let writes = rig.audit.since(event.at, |entry| {
             let is_mark = entry.verb == "patch" && !entry.uri.contains("dryRun");
             is_mark && entry.status == 200 && entry.is_from(&site.node)
         });
         Some(writes.first()?.answered)
     })
     .await;
-    let polled = (agent.imds.requests().into_iter())
+    let polled = agent
+        .imds
+        .requests()
+        .into_iter()
         .find(|poll| poll.endpoint == Some(Endpoint::Events) && poll.at >= event.at);
     agent.imds.remove(&event.id);
     agent.imds.wait_polls(1).await;

@@ -104,7 +104,10 @@ async fn score(
 
 /// It exited cleanly before any pod of a higher level, on which it may depend, got SIGTERM.
 fn is_in_order(pod: &Fate, all: &[Fate]) -> bool {
-    let mut above = (all.iter().filter(|other| other.level > pod.level)).filter_map(|o| o.sigterm);
+    let mut above = all
+        .iter()
+        .filter(|other| other.level > pod.level)
+        .filter_map(|o| o.sigterm);
     pod.exit
         .is_some_and(|exit| above.all(|sigterm| sigterm >= exit))
 }
