@@ -120,7 +120,10 @@ mod tests {
     #[test]
     fn a_mark_is_ours_only_if_no_other_manager_shares_it() {
         let ours = entry("lastcall", &["a", "b"], true);
-        assert_eq!(own(&[ours.clone()]), (vec!["a".into(), "b".into()], true));
+        assert_eq!(
+            own(std::slice::from_ref(&ours)),
+            (vec!["a".into(), "b".into()], true)
+        );
         assert_eq!(
             own(&[ours, entry("argocd", &["a"], true)]),
             (vec!["b".into()], false)
