@@ -6,6 +6,7 @@ mod completions;
 mod config;
 mod controller;
 mod doctor;
+mod output;
 mod pause;
 mod plan;
 mod rehearse;
@@ -23,6 +24,7 @@ use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueE
 use lastcall_core::config::Config;
 use lastcall_core::text::{causes, printable};
 
+use self::output::print;
 use crate::files::variable;
 use crate::kubernetes::Kube;
 use crate::kubernetes::installed_config::{self, InstalledConfig};
@@ -36,6 +38,13 @@ use crate::kubernetes::installed_config::{self, InstalledConfig};
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
+    // clap hands these two on to the command's own `ClusterArgs`, so they may come before it.
+    /// The kubeconfig to use
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -84,7 +93,7 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    match result {
+    match result.and_then(|verdict| output::check_written().map(|()| verdict)) {
         Ok(Verdict::Fine) => ExitCode::SUCCESS,
         Ok(Verdict::Finding) => ExitCode::from(1),
         Err(error) => {
@@ -126,12 +135,6 @@ async fn run(command: Command) -> anyhow::Result<Verdict> {
         Command::Man(args) => completions::man(args),
         Command::Controller(args) => controller::run(args).await,
     }
-}
-
-/// Writes to standard output. Unlike `print!`, it does not panic when the reader has gone.
-pub fn print(text: &str) {
-    let mut out = std::io::stdout().lock();
-    let _ = out.write_all(text.as_bytes()).and_then(|()| out.flush());
 }
 
 /// Writes one line to standard error, with any control characters escaped.

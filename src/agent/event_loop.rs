@@ -29,6 +29,8 @@ const WARM_UP: Duration = Duration::from_secs(1);
 const LABELS_WARM_UP: Duration = Duration::from_secs(10);
 /// How long an exit waits for queued Events and webhooks.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
+/// The same for a simulation, which no shutdown is waiting for and which may be far from the cluster.
+const SIMULATION_FLUSH_TIME: Duration = Duration::from_secs(30);
 /// The notice that a dry run assumes, if no real one came.
 const PREVIEW_NOTICE: Duration = Duration::from_secs(30);
 
@@ -126,7 +128,14 @@ impl Starting {
                     show(&report);
                 }
                 agent.journal.flush().await;
-                agent.telemetry.finish(FLUSH_TIME).await;
+                if agent.options.simulate.is_some() && !was_interrupted {
+                    tokio::select! {
+                        () = agent.telemetry.finish(SIMULATION_FLUSH_TIME) => {}
+                        _ = self.signals.next() => {}
+                    }
+                } else {
+                    agent.telemetry.finish(FLUSH_TIME).await;
+                }
                 return Ok(exit);
             }
         }

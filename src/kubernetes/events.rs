@@ -1,10 +1,12 @@
 //! Kubernetes Events, sent in the background so that they never slow the work they describe.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use lastcall_core::text::{clip, printable};
+use lastcall_core::text::{clip, printable, span};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
@@ -17,6 +19,8 @@ const QUEUE: usize = 1024;
 /// been queued for this long, or after `LULLS` times as long.
 const LULL: Duration = Duration::from_millis(100);
 const LULLS: u32 = 20;
+/// How many Events go together once the process is waiting to exit.
+const AT_EXIT: usize = 16;
 const RETRY: Duration = Duration::from_secs(1);
 /// An Event that is older than this, or has been tried this often, is not tried again.
 const STALE: SignedDuration = SignedDuration::from_secs(60);
@@ -51,7 +55,8 @@ pub enum Subject {
 enum Job {
     /// Not yet as JSON, which takes several times the memory.
     Send(Event, Timestamp),
-    Flush(oneshot::Sender<()>),
+    /// Dropping the sender says that everything queued before it has gone out.
+    Flush { _done: oneshot::Sender<()> },
 }
 
 impl Job {
@@ -73,7 +78,7 @@ impl Recorder {
             kube,
             component,
             host,
-            failing: false,
+            failing: AtomicBool::new(false),
         };
         tokio::spawn(sender.run(jobs));
         Self { queue }
@@ -86,8 +91,13 @@ impl Recorder {
     /// Waits up to `limit` for what is queued to go out.
     pub async fn flush(&self, limit: Duration) {
         let (done, wait) = oneshot::channel();
-        if self.queue.try_send(Job::Flush(done)).is_ok() {
-            let _ = tokio::time::timeout(limit, wait).await;
+        let flushed = async {
+            if self.queue.send(Job::Flush { _done: done }).await.is_ok() {
+                let _ = wait.await;
+            }
+        };
+        if tokio::time::timeout(limit, flushed).await.is_err() {
+            tracing::warn!("some Events were not recorded within {}", span(limit));
         }
     }
 }
@@ -96,12 +106,12 @@ struct Sender {
     kube: Kube,
     component: &'static str,
     host: String,
-    failing: bool,
+    failing: AtomicBool,
 }
 
 impl Sender {
-    /// One at a time, to leave the API server's attention to the drain.
-    async fn run(mut self, mut jobs: mpsc::Receiver<Job>) {
+    /// Sends one Event at a time until the exit, to leave the API server's attention to the drain.
+    async fn run(self, mut jobs: mpsc::Receiver<Job>) {
         let mut waiting = VecDeque::new();
         loop {
             if waiting.is_empty() {
@@ -116,26 +126,23 @@ impl Sender {
             {
                 waiting.push_back(job);
             }
-            // The verdict must not wait behind a full node's pods, since the machine may be going.
-            let first = waiting.iter().position(Job::is_about_node);
-            match waiting.remove(first.unwrap_or(0)) {
-                Some(Job::Send(event, at)) => self.send(&event, at).await,
-                Some(Job::Flush(done)) => drop(done),
-                None => {}
-            }
+            let is_exiting = waiting.iter().any(|job| matches!(job, Job::Flush { .. }));
+            let batch = next_batch(&mut waiting, if is_exiting { AT_EXIT } else { 1 });
+            join_all(batch.iter().map(|(event, at)| self.send(event, *at))).await;
+            waiting.pop_front_if(|job| matches!(job, Job::Flush { .. }));
         }
     }
 
-    async fn send(&mut self, event: &Event, at: Timestamp) {
+    async fn send(&self, event: &Event, at: Timestamp) {
         let (path, body) = request(event, at, self.component, &self.host);
         for _ in 0..TRIES {
             let error = self.kube.post::<IgnoredAny>(&path, &body).await.err();
             // A conflict means that an earlier try got through.
             let error = error.filter(|error| !error.is(409));
-            if let (Some(error), false) = (&error, self.failing) {
+            let was_failing = self.failing.swap(error.is_some(), Ordering::Relaxed);
+            if let (Some(error), false) = (&error, was_failing) {
                 tracing::warn!("cannot record Events: {error}");
             }
-            self.failing = error.is_some();
             let passing = |e: ApiError| {
                 e.status
                     .is_none_or(|code| matches!(code, 401 | 429 | 500..))
@@ -146,6 +153,19 @@ impl Sender {
             tokio::time::sleep(RETRY).await;
         }
     }
+}
+
+/// Takes up to `most` Events from those that are ahead of any flush.
+fn next_batch(waiting: &mut VecDeque<Job>, most: usize) -> Vec<(Event, Timestamp)> {
+    let mut batch = Vec::new();
+    while batch.len() < most && matches!(waiting.front(), Some(Job::Send(..))) {
+        // The verdict must not wait behind a full node's pods, since the machine may be going.
+        let first = waiting.iter().position(Job::is_about_node);
+        if let Some(Job::Send(event, at)) = waiting.remove(first.unwrap_or(0)) {
+            batch.push((event, at));
+        }
+    }
+    batch
 }
 
 async fn lull(jobs: &mpsc::Receiver<Job>) {

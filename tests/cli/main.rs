@@ -3,6 +3,7 @@
 mod check;
 mod config;
 mod credentials;
+mod habits;
 mod plan;
 mod reference;
 
@@ -42,18 +43,25 @@ fn run(args: &[&str], stdin: impl AsRef<[u8]>) -> Ran {
     let mut input = tempfile::tempfile().unwrap();
     input.write_all(stdin.as_ref()).unwrap();
     input.rewind().unwrap();
+    finish(command(args).stdin(input))
+}
+
+fn command(args: &[&str]) -> Command {
     // `LAB_BINARY` names another release to try, as it does in the lab.
     let binary = std::env::var("LAB_BINARY").unwrap_or(env!("CARGO_BIN_EXE_lastcall").into());
-    let output = Command::new(binary)
+    let mut command = Command::new(binary);
+    command
         .args(args)
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .env_clear()
         .env("KUBECONFIG", "/nonexistent")
         .env("DBUS_SYSTEM_BUS_ADDRESS", "unix:path=/nonexistent")
-        .env("LASTCALL_IMDS_URL", "http://127.0.0.1:1")
-        .stdin(input)
-        .output()
-        .unwrap();
+        .env("LASTCALL_IMDS_URL", "http://127.0.0.1:1");
+    command
+}
+
+fn finish(command: &mut Command) -> Ran {
+    let output = command.output().unwrap();
     Ran {
         code: output.status.code().expect("an exit, not a signal"),
         stdout: String::from_utf8(output.stdout).unwrap(),

@@ -36,6 +36,20 @@ async fn a_simulation_drains_in_order_reports_and_restores_with_neither_imds_nor
 }
 
 #[tokio::test]
+async fn every_event_of_a_full_node_arrives_before_a_distant_simulation_exits() {
+    let rig = Rig::new().await;
+    let pods = (0..110).map(|n| rig.node.pod(&format!("web-{n}")));
+    rig.node.run(pods).await;
+    rig.proxy.set_latency(millis(100));
+    simulate(&rig, "10m", NO_ACK).succeed(secs(60)).await;
+    let sent = rig.sent("POST", "/events");
+    let about_pods = sent.iter().filter(|request| {
+        request.status == Some(201) && !request.uri.contains("/namespaces/default/")
+    });
+    assert_eq!(about_pods.count(), 110);
+}
+
+#[tokio::test]
 async fn a_simulation_respects_budgets_and_exits_1() {
     let rig = Rig::new().await;
     rig.node.run([rig.node.pod("web").grace(1)]).await;
