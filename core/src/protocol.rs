@@ -3,6 +3,7 @@
 //! Everything here is a released format: fields may be added, never renamed or given a new meaning.
 
 mod annotation;
+mod coming_events;
 mod edit;
 mod fence;
 mod holds;
@@ -11,7 +12,9 @@ mod node;
 mod notice;
 mod progress;
 mod restore;
+mod turn;
 
+pub use coming_events::{ComingEvent, ComingEvents};
 pub use edit::Edit;
 pub use fence::{Fence, FencedPod, KnownVm, OUT_OF_SERVICE, VmEnd};
 pub use holds::{HoldReason, Holds, Offer, PodAdvice, PodOffer};
@@ -20,6 +23,7 @@ pub use node::{Node, OwnMarks, Stored, Taint};
 pub use notice::{Ack, Added, Monotonic, Notice, Reason, Source, new_id};
 pub use progress::{AckResult, Ending, ItemKind, ItemRecord, Outcome, Progress, StoppedBy};
 pub use restore::{OTHER_DRAINERS_TAINTS, restore};
+pub use turn::{Turn, TurnState, TurnWait};
 
 /// The label, and with `taint: true` the taint, on a Node that is going away.
 pub const DRAINING: &str = "cloudprovider.azure.microsoft.com/draining";
@@ -27,6 +31,10 @@ pub const NOTICE: &str = "lastcall/notice";
 pub const ACK: &str = "lastcall/ack";
 /// The controller's answer about single pods, as [`Holds`].
 pub const HOLDS: &str = "lastcall/holds";
+/// The agent's list of what the cloud has announced, as [`ComingEvents`].
+pub const EVENTS: &str = "lastcall/events";
+/// The controller's answer to an event that asks for a turn, as [`Turn`].
+pub const TURN: &str = "lastcall/turn";
 /// The annotation by which the controller records on a pod that it has released it from its ReplicaSet.
 pub const RELEASED: &str = "lastcall/released";
 /// The VM behind a Node, as a [`KnownVm`].

@@ -35,6 +35,10 @@ pub struct Annotations {
     pub vm: Option<String>,
     #[serde(rename = "lastcall/fence")]
     pub fence: Option<String>,
+    #[serde(rename = "lastcall/events")]
+    pub events: Option<String>,
+    #[serde(rename = "lastcall/turn")]
+    pub turn: Option<String>,
     #[serde(rename = "lastcall/released")]
     pub released: Option<String>,
     #[serde(rename = "lastcall/phase")]

@@ -1,7 +1,8 @@
 //! Reading and editing Nodes.
 
 use lastcall_core::protocol::{
-    ACK, Ack, Edit, FIELD_MANAGER, Fence, Holds, KnownVm, Node, Notice, Stored, Taint,
+    ACK, Ack, ComingEvents, Edit, FIELD_MANAGER, Fence, Holds, KnownVm, Node, Notice, Stored,
+    Taint, Turn,
 };
 use lastcall_core::text::segment;
 use serde::Deserialize;
@@ -128,6 +129,8 @@ impl From<WireNode> for Node {
             fence: Stored::read(meta.annotations.fence.as_deref(), Fence::parse),
             boot_id: status.node_info.boot_id,
             system_uuid: status.node_info.system_uuid,
+            events: Stored::read(meta.annotations.events.as_deref(), ComingEvents::parse),
+            turn: Stored::read(meta.annotations.turn.as_deref(), Turn::parse),
             own_marks: meta.managed_fields.own_marks(&meta.labels),
             name: meta.name,
             uid: meta.uid,

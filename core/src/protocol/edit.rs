@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::coming_events::ComingEvents;
 use super::node::{Node, Taint};
 use super::notice::{Ack, Notice};
-use super::{ACK, NOTICE};
+use super::turn::Turn;
+use super::{ACK, EVENTS, NOTICE, TURN};
 
 /// One change to a Node, valid only for the state that it was worked out from.
 /// `None` leaves a field alone, and `Some(None)` removes it.
@@ -19,6 +21,8 @@ pub struct Edit {
     pub taints: Option<Vec<Taint>>,
     pub notice: Option<Option<Notice>>,
     pub ack: Option<Option<Ack>>,
+    pub events: Option<Option<ComingEvents>>,
+    pub turn: Option<Option<Turn>>,
 }
 
 impl Edit {
@@ -52,6 +56,12 @@ impl Edit {
         }
         if let Some(ack) = &self.ack {
             patch["metadata"]["annotations"][ACK] = annotation(ack.as_ref());
+        }
+        if let Some(events) = &self.events {
+            patch["metadata"]["annotations"][EVENTS] = annotation(events.as_ref());
+        }
+        if let Some(turn) = &self.turn {
+            patch["metadata"]["annotations"][TURN] = annotation(turn.as_ref());
         }
         if let Some(unschedulable) = self.unschedulable {
             patch["spec"]["unschedulable"] = json!(unschedulable.then_some(true));
@@ -88,6 +98,12 @@ impl Edit {
         }
         if let Some(ack) = &self.ack {
             node.ack = ack.clone().into();
+        }
+        if let Some(events) = &self.events {
+            node.events = events.clone().into();
+        }
+        if let Some(turn) = &self.turn {
+            node.turn = turn.clone().into();
         }
     }
 }

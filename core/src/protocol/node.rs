@@ -3,9 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::DRAINING;
+use super::coming_events::ComingEvents;
 use super::fence::{Fence, KnownVm};
 use super::holds::Holds;
 use super::notice::{Ack, Added, Notice};
+use super::turn::Turn;
 use crate::selector::Labels;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,6 +32,8 @@ pub struct Node {
     pub holds: Stored<Holds>,
     pub vm: Stored<KnownVm>,
     pub fence: Stored<Fence>,
+    pub events: Stored<ComingEvents>,
+    pub turn: Stored<Turn>,
     pub own_marks: OwnMarks,
 }
 
