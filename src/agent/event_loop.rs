@@ -18,6 +18,7 @@ use super::instance_lock;
 use super::options::Options;
 use super::turn::Agent;
 use crate::kubernetes::Kube;
+use crate::kubernetes::server_clock::ServerClock;
 use crate::os::linux::clock::Clock;
 use crate::os::linux::logind::Logind;
 use crate::os::linux::signals::{self, Signal};
@@ -84,6 +85,14 @@ impl Starting {
     /// Runs until a signal, or until a simulation is over. An agent with no `kube` is standalone.
     /// `show` gets the report of each drain of a simulation or a dry run.
     pub async fn run(mut self, kube: Option<Kube>, show: fn(&Report)) -> anyhow::Result<Exit> {
+        // A simulation may be on a laptop, and the cluster judges its notice's expiry by its own
+        // time. If the API server does not answer, the watches will report that.
+        if self.options.simulate.is_some()
+            && let Some(kube) = &kube
+            && let Ok(server) = ServerClock::read(kube).await
+        {
+            self.clock.correct_to(server.now());
+        }
         let mut agent = Agent::start(self.options, kube, self.clock, self.logind, &self.inbox)?;
         agent.journal.wait_until_read().await;
         let started = Instant::now();

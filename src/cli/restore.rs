@@ -7,10 +7,12 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{ArgGroup, Args};
 use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
 use lastcall_core::protocol::{self, DRAINING, Edit, Node};
 use lastcall_core::text::printable;
 
 use super::{ClusterArgs, Verdict};
+use crate::kubernetes::server_clock::ServerClock;
 use crate::kubernetes::{Kube, nodes};
 
 const AT_ONCE: usize = 16;
@@ -82,6 +84,9 @@ async fn list(kube: &Kube) -> anyhow::Result<Vec<Node>> {
 
 /// Says what became of each Node. One that fails does not hold up the rest.
 async fn restore_each(kube: &Kube, nodes: &[Node], decide: fn(&Node) -> Option<Edit>) -> bool {
+    // The time only decides a warning, so this machine's will do if the cluster's cannot be read.
+    let clock = ServerClock::read(kube).await;
+    let now = clock.map_or_else(|_| Timestamp::now(), |clock| clock.now());
     let mut results = stream::iter(nodes)
         .map(|node| async move { (node, nodes::update(kube, node, decide).await) })
         .buffered(AT_ONCE);
@@ -94,7 +99,7 @@ async fn restore_each(kube: &Kube, nodes: &[Node], decide: fn(&Node) -> Option<E
                     say(&format!("{name}: restored"));
                     restored += 1;
                 }
-                for line in leftovers(before, &after) {
+                for line in leftovers(before, &after, now) {
                     say(&format!("{name}: {line}"));
                 }
             }
@@ -112,11 +117,11 @@ async fn restore_each(kube: &Kube, nodes: &[Node], decide: fn(&Node) -> Option<E
 }
 
 /// What a restore does not put right: it is not lastcall's to remove, or beyond its reach from here.
-fn leftovers(before: &Node, after: &Node) -> Vec<String> {
+fn leftovers(before: &Node, after: &Node, now: Timestamp) -> Vec<String> {
     let name = &after.name;
     let mut lines = Vec::new();
     let real = before.notice.get().filter(|n| !n.source.is_synthetic());
-    if let Some(notice) = real.filter(|notice| notice.deadline > jiff::Timestamp::now()) {
+    if let Some(notice) = real.filter(|notice| notice.deadline > now) {
         lines.push(format!(
             "warning: its notice was real ({}, at {:.0}), and pods that come now may go down with it",
             notice.reason, notice.deadline

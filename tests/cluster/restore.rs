@@ -73,6 +73,15 @@ async fn it_removes_what_lastcall_added_and_names_what_stays() {
     }
     assert_eq!(marks::label(&get("manual").await), Some("by-hand"));
 
+    // The cluster's time says whether a deadline has passed, and this machine's does not.
+    proxy.set_clock_ahead(jiff::SignedDuration::from_hours(24 * 365 * 200));
+    cluster.create(marked(Node::new("past"), json!({}))).await;
+    let said = restore(&proxy.kubeconfig(), &["past"], 0).await;
+    assert!(
+        said.contains("past: restored") && !said.contains("warning"),
+        "{said}"
+    );
+
     // As with kubectl, a listed file that does not exist is passed over.
     let files = format!("/nonexistent:{}", cluster.kubeconfig().display());
     let said = restore(files.as_ref(), &["typo"], 2).await;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::{SignedDuration, Timestamp};
 use lastcall_core::time::{Moment, Now};
 use tokio::time::Instant;
 
@@ -11,6 +12,8 @@ use tokio::time::Instant;
 pub struct Clock {
     started: Instant,
     uptime: Moment,
+    /// What is added to this machine's wall clock.
+    correction: SignedDuration,
 }
 
 impl Clock {
@@ -22,13 +25,20 @@ impl Clock {
             started: Instant::now(),
             // If the uptime is unknown, it is safer to assume that the boot is not recent.
             uptime: Moment(0) + uptime.unwrap_or(Duration::from_hours(24)),
+            correction: SignedDuration::ZERO,
         }
     }
 
+    /// Takes `wall` as the present time. The machine's own clock is not changed.
+    pub fn correct_to(&mut self, wall: Timestamp) {
+        self.correction = wall.duration_since(Timestamp::now());
+    }
+
     pub fn now(self) -> Now {
+        let local = Timestamp::now();
         Now {
             mono: self.moment(Instant::now()),
-            wall: jiff::Timestamp::now(),
+            wall: local.checked_add(self.correction).unwrap_or(local),
         }
     }
 

@@ -50,6 +50,22 @@ async fn every_event_of_a_full_node_arrives_before_a_distant_simulation_exits() 
 }
 
 #[tokio::test]
+async fn a_simulation_from_a_machine_with_a_wrong_clock_goes_by_the_clusters_time() {
+    let rig = Rig::new().await;
+    let ahead = jiff::SignedDuration::from_hours(1);
+    rig.proxy.set_clock_ahead(ahead);
+    let started = jiff::Timestamp::now() + ahead;
+    let _simulation = simulate(&rig, "5m", "");
+    let notice = rig.notice().await;
+    let deadline: jiff::Timestamp = notice["deadline"].as_str().unwrap().parse().unwrap();
+    let expected = started + secs(298)..jiff::Timestamp::now() + ahead + secs(305);
+    assert!(
+        expected.contains(&deadline),
+        "{deadline} is not in {expected:?}"
+    );
+}
+
+#[tokio::test]
 async fn a_simulation_respects_budgets_and_exits_1() {
     let rig = Rig::new().await;
     rig.node.run([rig.node.pod("web").grace(1)]).await;
