@@ -4,6 +4,7 @@ mod budget;
 mod controller;
 mod drain;
 mod evict;
+mod frozen;
 mod handover;
 mod idle;
 mod lock;
@@ -32,6 +33,8 @@ pub enum Measure {
     Budget,
     /// The agent's peak memory
     Memory,
+    /// The agent's peak memory and open files while etcd is frozen
+    Frozen,
     /// An idle agent's CPU time and requests
     Idle,
     /// The controller in a large cluster
@@ -67,6 +70,7 @@ impl Measure {
             Self::Evict => evict::run(binary, repeats).await,
             Self::Budget => budget::run(binary, repeats).await,
             Self::Memory => memory::run(binary, repeats).await,
+            Self::Frozen => frozen::run(binary, repeats).await,
             Self::Idle => idle::run(binary, repeats).await,
             Self::Controller => controller::run(binary, repeats).await,
             Self::Handover => handover::run(booted(node, binary).await, repeats).await,

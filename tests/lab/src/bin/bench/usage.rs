@@ -23,3 +23,8 @@ pub fn cpu(process: &Process) -> Duration {
     let ticks = fields.skip(11).take(2).map(|n| n.parse::<u64>().unwrap());
     millis(10 * ticks.sum::<u64>())
 }
+
+pub fn open_files(process: &Process) -> usize {
+    let files = std::fs::read_dir(format!("/proc/{}/fd", process.pid()));
+    files.expect("a live process").count()
+}
