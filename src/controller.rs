@@ -10,5 +10,6 @@ mod preemption_events;
 mod run;
 mod topology_monitor;
 mod watches;
+mod workload_calls;
 
 pub use run::{Options, run};

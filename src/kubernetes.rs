@@ -14,12 +14,16 @@ pub mod nodes;
 mod page;
 pub mod pdbs;
 pub mod pods;
+mod quantity;
+pub mod quotas;
 mod redact;
+pub mod released_pods;
 pub mod server_clock;
 pub mod services;
 pub mod topology;
 pub mod volumes;
 pub mod watch;
+pub mod workloads;
 
 pub use client::{ApiError, Kube};
 use lastcall_core::text::segment;

@@ -5,6 +5,7 @@
 //! | Reconciler | Job |
 //! |---|---|
 //! | `crate::balancer` | Takes marked nodes out of their load balancers, and decides each ack |
+//! | `crate::replace` | Starts replacements for the pods of draining nodes, and says which pods should wait |
 //! | `ack_writer` | Writes each ack to its Node, and clears it afterwards |
 //! | `notice_expiry` | Removes a notice that has expired |
 //! | `preemption_event` | Writes a notice for AKS's `PreemptScheduled` Event |
@@ -35,4 +36,4 @@ pub use preemption_event::Preemption;
 pub use state::{ControllerState, Status};
 
 pub use crate::balancer::{Call, Reply, Role, Services};
-pub use crate::reconciler::{NodeRef, Observation, Ticket};
+pub use crate::reconciler::{NodeRef, Observation, PodRef, PodStep, Ticket};

@@ -37,6 +37,9 @@ pub const EVENTS: &str = "lastcall/events";
 pub const TURN: &str = "lastcall/turn";
 /// The annotation by which the controller records on a pod that it has released it from its ReplicaSet.
 pub const RELEASED: &str = "lastcall/released";
+/// The annotations by which the controller tells a pod with `lastcall/notify` of the notice.
+pub const POD_REASON: &str = "lastcall/reason";
+pub const POD_DEADLINE: &str = "lastcall/deadline";
 /// The VM behind a Node, as a [`KnownVm`].
 pub const VM: &str = "lastcall/vm";
 /// The record of a [`Fence`].

@@ -4,6 +4,6 @@ mod observation;
 mod ticket;
 mod timing;
 
-pub use observation::{NodeRef, Observation};
+pub use observation::{NodeRef, Observation, PodRef, PodStep};
 pub use ticket::Ticket;
 pub(crate) use timing::{Backoff, wall_check};

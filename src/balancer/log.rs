@@ -22,6 +22,9 @@ pub fn log(observation: &Observation) {
         Observation::NoticeExpired { node } => {
             tracing::info!(node = node.name, "cleared an expired notice")
         }
+        Observation::Pod { pod, step } => {
+            tracing::info!(namespace = pod.namespace, pod = pod.name, "{step}");
+        }
         Observation::Problem(message) => tracing::warn!("{message}"),
         // A retry is logged once for all nodes, as a problem. A deleted Node ends its record.
         Observation::Retrying { .. } | Observation::NodeDeleted { .. } => {}

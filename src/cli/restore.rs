@@ -1,5 +1,6 @@
 //! `lastcall restore`: takes lastcall's marks off Nodes.
 
+mod released;
 mod uninstall;
 
 use std::time::Duration;
@@ -58,6 +59,7 @@ pub async fn run(args: RestoreArgs) -> anyhow::Result<Verdict> {
     if draining.peek().is_some() {
         tokio::time::sleep(SECOND_LOOK).await;
     }
+    let mut marked_again = Vec::new();
     for Node { name, .. } in draining {
         if nodes::get(&kube, name)
             .await
@@ -66,9 +68,12 @@ pub async fn run(args: RestoreArgs) -> anyhow::Result<Verdict> {
             say(&format!(
                 "{name}: marked again, since its agent is still draining; run this when that is over"
             ));
+            marked_again.push(name.as_str());
             fine = false;
         }
     }
+    let only = args.node.as_deref().map(super::node_name);
+    fine &= released::end_releases(&kube, only, &nodes, &marked_again).await;
     Ok(verdict(fine))
 }
 

@@ -9,6 +9,7 @@ use lastcall_core::record::Stage;
 use tokio::sync::Semaphore;
 
 use super::metrics::Metrics;
+use super::workload_calls::WorkloadCalls;
 use super::{node_events, node_patch};
 use crate::balancer::arm_calls::ArmCalls;
 use crate::balancer::driver::Driver;
@@ -29,6 +30,7 @@ pub struct Executor {
     kube: Kube,
     driver: Driver,
     patches: Arc<Semaphore>,
+    workloads: WorkloadCalls,
     imds_url: String,
     /// `None` in mode `none`.
     azure: Option<ArmCalls>,
@@ -46,6 +48,7 @@ impl Executor {
             events: Recorder::start(&kube, "lastcall-controller", identity),
             webhooks: Webhooks::start(&settings.webhooks),
             metrics: Arc::default(),
+            workloads: WorkloadCalls::new(&kube, driver.clone()),
             settings,
             kube,
             driver,
@@ -70,6 +73,7 @@ impl Executor {
             (Action::Azure(ticket, call), Some(azure)) => azure.call(&self.driver, ticket, call),
             (Action::CheckRights(scopes), Some(azure)) => azure.check_rights(scopes),
             (Action::Azure(..) | Action::CheckRights(_), None) => {}
+            (Action::Replace(request), _) => self.workloads.execute(request),
             (Action::Report(stage, record), _) => {
                 crate::observe::webhooks::log_record(stage, &record);
                 self.webhooks.send(stage, &record);

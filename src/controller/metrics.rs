@@ -1,6 +1,6 @@
 //! The controller's metrics. No label takes a value from outside.
 
-use lastcall_core::controller::{Observation, Status};
+use lastcall_core::controller::{Observation, PodStep, Status};
 use lastcall_core::protocol::AckResult;
 use lastcall_core::record::Record;
 use prometheus_client::metrics::counter::Counter;
@@ -26,6 +26,8 @@ pub struct Metrics {
     leader: Gauge,
     marked: Gauge,
     waiting: Gauge,
+    held_pods: Gauge,
+    releases: Family<Labels<1>, Counter>,
     azure_problems: Gauge,
     ack_seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
     acks: Family<Labels<1>, Counter>,
@@ -42,6 +44,8 @@ impl Default for Metrics {
             leader: Gauge::default(),
             marked: Gauge::default(),
             waiting: Gauge::default(),
+            held_pods: Gauge::default(),
+            releases: Family::default(),
             azure_problems: Gauge::default(),
             ack_seconds: Family::new_with_constructor(|| Histogram::new(ACK_BUCKETS)),
             acks: Family::default(),
@@ -53,6 +57,9 @@ impl Default for Metrics {
             let labels = [("result", result.as_str())];
             drop(metrics.acks.get_or_create(&labels));
             drop(metrics.ack_seconds.get_or_create(&labels));
+        }
+        for step in PodStep::LABELS {
+            drop(metrics.releases.get_or_create(&[("step", step)]));
         }
         for notice in ["true", "false"] {
             drop(metrics.vanished.get_or_create(&[("notice", notice)]));
@@ -103,6 +110,10 @@ impl Metrics {
         let help = "Time from seeing a mark to writing its first ack";
         registry.register("ack_seconds", help, self.ack_seconds.clone());
         registry.register("acks", "Acks written", self.acks.clone());
+        let help = "Pods on draining nodes that should keep running for now";
+        registry.register("pods_held", help, self.held_pods.clone());
+        let help = "Pods released from their ReplicaSets, put back, removed, or refused a release";
+        registry.register("releases", help, self.releases.clone());
         let help = "Requests to Azure Resource Manager";
         registry.register("arm_requests", help, self.arm_requests.clone());
         registry.register("notices", "Notices that have ended", self.notices.clone());
@@ -118,6 +129,7 @@ impl Metrics {
         self.leader.set(status.leading.into());
         self.marked.set(status.marked as i64);
         self.waiting.set(status.waiting as i64);
+        self.held_pods.set(status.held_pods as i64);
         self.azure_problems
             .set(status.refusals as i64 + self.identity_problems.get());
     }
@@ -134,6 +146,9 @@ impl Metrics {
                         .get_or_create(&labels)
                         .observe(latency.as_secs_f64());
                 }
+            }
+            Observation::Pod { step, .. } => {
+                self.releases.get_or_create(&[("step", step.label())]).inc();
             }
             Observation::NodeDeleted { marked } => {
                 let notice = if *marked { "true" } else { "false" };

@@ -1,6 +1,6 @@
-//! Turns the reconcilers' observations into Events on the Node.
+//! Turns the reconcilers' observations into Events.
 
-use lastcall_core::controller::Observation;
+use lastcall_core::controller::{Observation, PodRef, PodStep};
 use lastcall_core::protocol::AckResult;
 
 use crate::kubernetes::events::{Event, Subject};
@@ -31,6 +31,7 @@ pub fn event(observation: Observation, uses_azure: bool) -> Option<Event> {
             "NoticeExpired",
             "Removed an expired notice and its marks".into(),
         ),
+        Observation::Pod { pod, step } => return Some(about_pod(pod, &step)),
         _ => return None,
     };
     Some(Event {
@@ -42,4 +43,22 @@ pub fn event(observation: Observation, uses_azure: bool) -> Option<Event> {
         reason,
         message,
     })
+}
+
+fn about_pod(pod: PodRef, step: &PodStep) -> Event {
+    Event {
+        about: Subject::Pod {
+            namespace: pod.namespace,
+            name: pod.name,
+            uid: pod.uid,
+        },
+        warning: matches!(step, PodStep::NotReplaced(_)),
+        reason: match step {
+            PodStep::Released => "Released",
+            PodStep::PutBack => "PutBack",
+            PodStep::Removed => "ReleasedPodRemoved",
+            PodStep::NotReplaced(_) => "NotReplacedFirst",
+        },
+        message: step.to_string(),
+    }
 }

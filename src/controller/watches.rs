@@ -2,10 +2,13 @@
 //!
 //! Each object is parsed once, and gives one view to the reconcilers and one to the topology monitor.
 
+use std::convert::identity;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use lastcall_core::controller::Input;
+use lastcall_core::replace::Reply;
+use lastcall_core::workloads::{EndpointSlice, ServiceSpec};
 use lastcall_core::{protocol, topology};
 use tokio::sync::Notify;
 
@@ -13,6 +16,7 @@ use super::local_services::{self, LocalServices};
 use super::node_patch::trim;
 use super::preemption_events::{self, Announced, WireEvent};
 use super::topology_monitor::{TopologyMonitor, Update};
+use super::workload_calls::convert;
 use crate::balancer::driver::Driver;
 use crate::kubernetes::Kube;
 use crate::kubernetes::endpoint_slices::WireSlice;
@@ -80,13 +84,17 @@ async fn watch_services(kube: &Kube, driver: &Driver, monitor: &TopologyMonitor)
     let lock = || local.lock().unwrap_or_else(PoisonError::into_inner);
     let feed = |inputs: Vec<Input>| inputs.into_iter().for_each(|input| driver.feed(input));
     let services = follow::<WireService, _>(kube, Scope::default(), |change| {
-        let (services, for_monitor) = split(change);
+        let (services, for_monitor) = split::<Views<_, _>, _>(change);
+        let (services, specs) = split::<_, ServiceSpec>(services);
         monitor.send(Update::Service(for_monitor));
+        driver.feed(Input::Replace(Reply::Service(convert(specs, identity))));
         feed(lock().service(services));
     });
     let slices = follow::<WireSlice, _>(kube, Scope::default(), |change| {
-        let (slices, for_monitor) = split(change);
+        let (slices, for_monitor) = split::<Views<_, _>, _>(change);
+        let (slices, endpoints) = split::<_, EndpointSlice>(slices);
         monitor.send(Update::Slice(for_monitor));
+        driver.feed(Input::Replace(Reply::Slice(convert(endpoints, identity))));
         feed(lock().slice(slices));
     });
     tokio::join!(services, slices);
@@ -116,51 +124,37 @@ async fn follow<W: Wire, V: From<W>>(kube: &Kube, scope: Scope, mut emit: impl F
     watch::run_as::<W, V>(kube.clone(), scope, report).await;
 }
 
-/// One object's two views.
-struct Views<R, M> {
-    reconcilers: R,
-    monitor: M,
-}
+/// Two views of one object. A third is had by making the first a pair too.
+struct Views<A, B>(A, B);
 
 impl From<WireNode> for Views<protocol::Node, topology::Node> {
     fn from(node: WireNode) -> Self {
-        Self {
-            monitor: (&node).into(),
-            reconcilers: trim(node.into()),
-        }
+        let for_monitor = (&node).into();
+        Self(trim(node.into()), for_monitor)
     }
 }
 
-impl From<WireService> for Views<local_services::Service, topology::Service> {
+impl From<WireService> for Views<Views<local_services::Service, ServiceSpec>, topology::Service> {
     fn from(service: WireService) -> Self {
-        Self {
-            reconcilers: (&service).into(),
-            monitor: service.into(),
-        }
+        Self(Views((&service).into(), (&service).into()), service.into())
     }
 }
 
-impl From<WireSlice> for Views<local_services::Slice, Slice> {
+impl From<WireSlice> for Views<Views<local_services::Slice, EndpointSlice>, Slice> {
     fn from(slice: WireSlice) -> Self {
-        Self {
-            reconcilers: (&slice).into(),
-            monitor: slice.into(),
-        }
+        Self(Views((&slice).into(), (&slice).into()), slice.into())
     }
 }
 
-/// Makes one change for the reconcilers and one for the monitor.
-fn split<R, M>(change: Change<Views<R, M>>) -> (Change<R>, Change<M>) {
+/// Makes one change for each view.
+fn split<A, B>(change: Change<Views<A, B>>) -> (Change<A>, Change<B>) {
     match change {
         Change::Listed(all) => {
-            let (reconcilers, monitor) = all
-                .into_iter()
-                .map(|it| (it.reconcilers, it.monitor))
-                .unzip();
-            (Change::Listed(reconcilers), Change::Listed(monitor))
+            let (first, second) = all.into_iter().map(|Views(a, b)| (a, b)).unzip();
+            (Change::Listed(first), Change::Listed(second))
         }
-        Change::Applied(it) => (Change::Applied(it.reconcilers), Change::Applied(it.monitor)),
-        Change::Deleted(it) => (Change::Deleted(it.reconcilers), Change::Deleted(it.monitor)),
+        Change::Applied(Views(a, b)) => (Change::Applied(a), Change::Applied(b)),
+        Change::Deleted(Views(a, b)) => (Change::Deleted(a), Change::Deleted(b)),
         Change::Failed(error) => (Change::Failed(error.clone()), Change::Failed(error)),
     }
 }

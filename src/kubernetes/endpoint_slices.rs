@@ -1,5 +1,6 @@
 //! Reads EndpointSlices.
 
+use lastcall_core::workloads::{Endpoint, EndpointSlice, Fingerprint};
 use serde::Deserialize;
 
 use super::meta::Meta;
@@ -23,6 +24,13 @@ pub(super) struct WireEndpoint {
     pub node_name: Option<String>,
     pub zone: Option<String>,
     pub hints: Hints,
+    target_ref: TargetRef,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct TargetRef {
+    uid: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -59,12 +67,32 @@ impl WireSlice {
             .contains_key("service.kubernetes.io/headless")
     }
 
-    /// The node of each endpoint that is ready and not terminating. An absent `ready` means ready.
-    pub fn serving_nodes(&self) -> impl Iterator<Item = &str> {
+    /// The endpoints that are ready and not terminating. An absent `ready` means ready.
+    fn serving(&self) -> impl Iterator<Item = &WireEndpoint> {
         self.endpoints
             .iter()
             .flatten()
             .filter(|e| e.conditions.ready != Some(false) && e.conditions.terminating != Some(true))
+    }
+
+    pub fn serving_nodes(&self) -> impl Iterator<Item = &str> {
+        self.serving()
             .filter_map(|endpoint| endpoint.node_name.as_deref())
+    }
+}
+
+impl From<&WireSlice> for EndpointSlice {
+    fn from(slice: &WireSlice) -> Self {
+        let endpoint = |endpoint: &WireEndpoint| Endpoint {
+            pod: Fingerprint::of(&endpoint.target_ref.uid),
+            node: Fingerprint::of(endpoint.node_name.as_deref().unwrap_or_default()),
+            since: None,
+        };
+        Self {
+            namespace: slice.metadata.namespace.as_str().into(),
+            name: slice.metadata.name.as_str().into(),
+            service: slice.service().unwrap_or_default().into(),
+            ready: slice.serving().map(endpoint).collect(),
+        }
     }
 }

@@ -41,6 +41,10 @@ pub struct Annotations {
     pub turn: Option<String>,
     #[serde(rename = "lastcall/released")]
     pub released: Option<String>,
+    #[serde(rename = "lastcall/reason")]
+    pub reason: Option<String>,
+    #[serde(rename = "lastcall/deadline")]
+    pub deadline: Option<String>,
     #[serde(rename = "lastcall/phase")]
     pub phase: Option<String>,
     #[serde(rename = "lastcall/stop-time")]
@@ -79,6 +83,7 @@ pub struct Owner {
 pub struct Condition {
     pub r#type: String,
     pub status: String,
+    pub reason: String,
 }
 
 impl Condition {

@@ -1,8 +1,8 @@
 //! Reading and editing Nodes.
 
 use lastcall_core::protocol::{
-    ACK, Ack, ComingEvents, Edit, FIELD_MANAGER, Fence, Holds, KnownVm, Node, Notice, Stored,
-    Taint, Turn,
+    ACK, Ack, ComingEvents, Edit, FIELD_MANAGER, Fence, HOLDS, Holds, KnownVm, Node, Notice,
+    Stored, Taint, Turn,
 };
 use lastcall_core::text::segment;
 use serde::Deserialize;
@@ -49,8 +49,28 @@ pub async fn set_ack(
     uid: &str,
     ack: Option<&Ack>,
 ) -> Result<Node, ApiError> {
-    let text = ack.map(|ack| json!(ack).to_string());
-    let body = json!({"metadata": {"uid": uid, "annotations": {ACK: text}}});
+    annotate(kube, name, uid, ACK, ack).await
+}
+
+/// Sets or clears the controller's answer about single pods. Fails if the Node no longer has this UID.
+pub async fn set_holds(
+    kube: &Kube,
+    name: &str,
+    uid: &str,
+    holds: Option<&Holds>,
+) -> Result<Node, ApiError> {
+    annotate(kube, name, uid, HOLDS, holds).await
+}
+
+async fn annotate(
+    kube: &Kube,
+    name: &str,
+    uid: &str,
+    key: &str,
+    value: Option<&impl serde::Serialize>,
+) -> Result<Node, ApiError> {
+    let text = value.map(|value| json!(value).to_string());
+    let body = json!({"metadata": {"uid": uid, "annotations": {key: text}}});
     kube.merge::<WireNode>(&path(name), &body)
         .await
         .map(Node::from)

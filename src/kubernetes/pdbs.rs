@@ -4,10 +4,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use lastcall_core::pod::{Pdb, Selection};
 use lastcall_core::selector::Selector;
 use lastcall_core::text::segment;
+use lastcall_core::workloads::Budget;
 use serde::Deserialize;
 
 use super::client::{ApiError, Kube};
 use super::meta::Meta;
+use super::watch::Wire;
 
 /// A node can have pods of a hundred namespaces, and each request takes a connection.
 const LISTS_AT_ONCE: usize = 4;
@@ -44,6 +46,21 @@ impl WireBudget {
             },
             allowed: self.status.disruptions_allowed.try_into().unwrap_or(0),
         })
+    }
+}
+
+impl Wire for WireBudget {
+    type Api = k8s_openapi::api::policy::v1::PodDisruptionBudget;
+    type View = Budget;
+}
+
+impl From<WireBudget> for Budget {
+    fn from(budget: WireBudget) -> Self {
+        Self {
+            name: budget.metadata.name,
+            selector: budget.spec.selector,
+            allowed: budget.status.disruptions_allowed.try_into().unwrap_or(0),
+        }
     }
 }
 

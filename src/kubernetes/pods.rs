@@ -1,5 +1,8 @@
 //! Reads the fields of a pod that a drain needs.
 
+mod for_controller;
+
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use lastcall_core::pod::{Pod, PodState, PreStop, Role};
@@ -47,9 +50,26 @@ struct Spec {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct ContainerSpec {
     lifecycle: Option<Lifecycle>,
+    restart_policy: Option<String>,
+    resources: Requirements,
+    volume_mounts: Vec<Mount>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Requirements {
+    requests: BTreeMap<String, String>,
+    limits: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Mount {
+    name: String,
+    read_only: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -89,12 +109,14 @@ struct Volume {
 #[serde(default, rename_all = "camelCase")]
 struct Claim {
     claim_name: String,
+    read_only: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
+    nominated_node_name: String,
     conditions: Vec<Condition>,
     container_statuses: Vec<Container>,
     init_container_statuses: Vec<Container>,
@@ -113,8 +135,15 @@ struct Container {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct State {
+    waiting: Option<Waiting>,
     running: Option<IgnoredAny>,
     terminated: Option<Terminated>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Waiting {
+    reason: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -2,6 +2,7 @@
 
 use lastcall_core::pod::Selection;
 use lastcall_core::selector::Labels;
+use lastcall_core::workloads;
 use serde::Deserialize;
 
 use super::meta::Meta;
@@ -25,6 +26,7 @@ pub(super) struct ServiceSpec {
     external_traffic_policy: String,
     selector: Labels,
     load_balancer_class: Option<String>,
+    publish_not_ready_addresses: bool,
     pub traffic_distribution: Option<String>,
 }
 
@@ -62,6 +64,21 @@ impl From<WireService> for Service {
                 namespace: metadata.namespace,
                 selector: spec.selector.into(),
             }),
+        }
+    }
+}
+
+impl From<&WireService> for workloads::ServiceSpec {
+    fn from(service: &WireService) -> Self {
+        let spec = &service.spec;
+        // Kubernetes ignores the selector of an `ExternalName` Service.
+        let has_selector = !spec.selector.is_empty() && spec.r#type != "ExternalName";
+        Self {
+            namespace: service.metadata.namespace.as_str().into(),
+            name: service.metadata.name.as_str().into(),
+            selector: has_selector.then(|| spec.selector.clone().into()),
+            is_local: service.is_local(),
+            publishes_unready: spec.publish_not_ready_addresses,
         }
     }
 }

@@ -12,6 +12,7 @@ use super::export_file::Object;
 use super::list::list;
 use super::meta::Condition;
 use super::nodes::WireNode;
+use super::quantity::millis;
 use super::services::WireService;
 
 /// What `Objects` reads, as `kubectl get` takes it.
@@ -218,27 +219,6 @@ fn host(label: Option<String>, moved: Option<&str>) -> Host {
         (Some(id), Some(Ok(moved))) if moved.host_id != id => Host::Known(id),
         (Some(_), Some(_)) => Host::Stale,
     }
-}
-
-/// A Kubernetes quantity in thousandths.
-fn millis(quantity: &str) -> Option<u64> {
-    let quantity = quantity.trim();
-    let number = quantity.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-    let scale = match &quantity[number.len()..] {
-        "n" => 1e-6,
-        "u" => 1e-3,
-        "m" => 1.0,
-        "" => 1e3,
-        "k" => 1e6,
-        "Ki" => 1024e3,
-        "M" => 1e9,
-        _ => return None,
-    };
-    let millis = number.parse::<f64>().ok()? * scale;
-    // Kubernetes rounds up. The small step down keeps 1.1 from becoming 1101.
-    (0.0..1e15)
-        .contains(&millis)
-        .then(|| (millis - 1e-7).ceil() as u64)
 }
 
 impl From<WireService> for Service {

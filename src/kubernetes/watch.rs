@@ -49,6 +49,8 @@ pub enum Change<T> {
 /// Which objects to watch, and how impatiently.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
+    /// Without a namespace, the watch covers all of them.
+    pub namespace: Option<String>,
     pub fields: Option<String>,
     pub labels: Option<String>,
     /// While this is true, faults are retried quickly and silence is distrusted.
@@ -69,7 +71,15 @@ impl Scope {
 
     fn url<R: Resource>(&self) -> String {
         let root = if R::GROUP.is_empty() { "api" } else { "apis" };
-        let mut url = format!("/{root}/{}/{}?", R::API_VERSION, R::URL_PATH_SEGMENT);
+        let namespace = self.namespace.as_deref().map(segment);
+        let within = namespace
+            .map(|name| format!("namespaces/{name}/"))
+            .unwrap_or_default();
+        let mut url = format!(
+            "/{root}/{}/{within}{}?",
+            R::API_VERSION,
+            R::URL_PATH_SEGMENT
+        );
         for (kind, selector) in [("field", &self.fields), ("label", &self.labels)] {
             url.extend(
                 selector
@@ -81,7 +91,7 @@ impl Scope {
     }
 }
 
-/// Watches across all namespaces, for ever.
+/// Watches for ever.
 pub async fn run<W: Wire>(kube: Kube, scope: Scope, emit: impl FnMut(Change<W::View>)) {
     run_as::<W, W::View>(kube, scope, emit).await;
 }

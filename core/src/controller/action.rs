@@ -6,6 +6,7 @@ use crate::balancer::{Call, Output, Scope};
 use crate::protocol::{Ack, Edit};
 use crate::reconciler::{Observation, Ticket};
 use crate::record::{Record, Stage};
+use crate::replace;
 
 /// Something to carry out.
 #[derive(Clone, Debug)]
@@ -20,6 +21,8 @@ pub enum Action {
     Azure(Ticket, Call),
     /// Check the Azure identity's rights. The scopes in which it needs them have changed.
     CheckRights(BTreeSet<Scope>),
+    /// Read or change workloads, and answer with `Input::Replace`.
+    Replace(replace::Request),
     /// Send a notice's record to the log and the webhooks.
     Report(Stage, Box<Record>),
     Observe(Observation),
@@ -31,6 +34,15 @@ impl From<Output> for Action {
             Output::Call(ticket, call) => Self::Azure(ticket, call),
             Output::CheckRights(scopes) => Self::CheckRights(scopes),
             Output::Observe(observation) => Self::Observe(observation),
+        }
+    }
+}
+
+impl From<replace::Output> for Action {
+    fn from(output: replace::Output) -> Self {
+        match output {
+            replace::Output::Request(request) => Self::Replace(request),
+            replace::Output::Observe(observation) => Self::Observe(observation),
         }
     }
 }

@@ -37,6 +37,8 @@ pub enum Input {
     },
     /// The reply to an `Action::Azure`.
     Azure(Ticket, Reply),
+    /// The reply to an `Action::Replace`, or news of a workload.
+    Replace(crate::replace::Reply),
 }
 
 /// How a patch of a Node ended.

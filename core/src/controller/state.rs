@@ -16,6 +16,7 @@ use crate::config::LoadBalancer;
 use crate::protocol::Node;
 use crate::reconciler::{Observation, Ticket};
 use crate::record::Cutoff;
+use crate::replace::{Fleet, Replacer};
 use crate::time::{Alarm, Moment, Now};
 
 /// For this long after one of our own patches, a list may still show the Node as it was before.
@@ -37,6 +38,7 @@ pub struct ControllerState {
     patches: PatchQueue,
 
     balancer: Balancer,
+    replacer: Replacer,
     acks: AckWriter,
     expiry: NoticeExpiry,
     preemptions: PreemptionEvents,
@@ -55,6 +57,8 @@ pub struct Status {
     pub waiting: usize,
     /// The resource groups, load balancers and pools whose last call was refused.
     pub refusals: usize,
+    /// The pods that wait for a replacement.
+    pub held_pods: usize,
 }
 
 impl ControllerState {
@@ -69,6 +73,7 @@ impl ControllerState {
             nodes_listed: false,
             patches: PatchQueue::default(),
             balancer: Balancer::new(role, settings),
+            replacer: Replacer::default(),
             acks: AckWriter::default(),
             expiry: NoticeExpiry,
             preemptions: PreemptionEvents::new(seed),
@@ -113,6 +118,18 @@ impl ControllerState {
                 node,
                 result,
             } => self.patched(time, ticket, &node, result),
+            Input::Replace(reply) => {
+                let mut out = Vec::new();
+                let written = self.replacer.receive(time, reply, &mut out);
+                self.out.extend(out.into_iter().map(Action::from));
+                let is_known = |node: &Node| {
+                    let known = self.nodes.get(&node.name);
+                    known.is_some_and(|known| known.node.uid == node.uid)
+                };
+                if let Some(node) = written.filter(is_known) {
+                    self.update(time, node);
+                }
+            }
             Input::Azure(ticket, reply) => {
                 let mut out = Vec::new();
                 self.balancer.receive(time, ticket, reply, &mut out);
@@ -137,6 +154,7 @@ impl ControllerState {
         {
             self.reconcile_node(now, &name);
         }
+        self.reconcile_replacer(now);
         if self.notice_log.due().is_some_and(|due| due <= time) {
             let reports = self.leading && self.role == Role::Cluster;
             self.notice_log
@@ -148,7 +166,11 @@ impl ControllerState {
     /// The monotonic time of the next `poll`, if no input comes first.
     pub fn wake_at(&self) -> Option<Moment> {
         let always = [self.balancer.due(), self.notice_log.due()];
-        let as_leader = [self.patches.next_due(), Some(self.lead_until)];
+        let as_leader = [
+            self.patches.next_due(),
+            self.replacer.due(),
+            Some(self.lead_until),
+        ];
         let as_leader = as_leader.into_iter().filter(|_| self.leading);
         always.into_iter().chain(as_leader).flatten().min()
     }
@@ -183,6 +205,7 @@ impl ControllerState {
             marked: self.nodes.iter().filter(|n| n.mark().is_some()).count(),
             waiting: self.nodes.iter().filter(|n| n.awaits_ack()).count(),
             refusals: self.balancer.refusals(),
+            held_pods: self.replacer.held_pods(),
         }
     }
 
@@ -204,6 +227,18 @@ impl ControllerState {
                 self.patches.schedule(&tracked.node.name, Some(now.mono));
             }
         }
+    }
+
+    fn reconcile_replacer(&mut self, now: Now) {
+        let mut out = Vec::new();
+        if !self.leading || self.role == Role::Standalone {
+            self.replacer.stop_leading(&mut out);
+        } else if self.replacer.due().is_some_and(|due| due <= now.mono) {
+            let fleet = Fleet::new(self.nodes.iter().map(|it| (&it.node, it.mark().is_some())));
+            self.replacer
+                .reconcile(now, &fleet, &mut self.tickets, &mut out);
+        }
+        self.out.extend(out.into_iter().map(Action::from));
     }
 
     /// Runs the reconcilers that patch a Node. The reply to a patch queues its Node again.
@@ -234,7 +269,9 @@ impl ControllerState {
         self.balancer.start_leading(now, self.tickets.advance());
         self.acks.start_leading();
         self.notice_log.start_leading(now);
+        self.replacer.start_leading(now);
         for tracked in self.nodes.iter() {
+            self.replacer.node_changed(now, Some(&tracked.node));
             self.patches.schedule(&tracked.node.name, Some(now));
         }
     }
@@ -290,6 +327,7 @@ impl ControllerState {
             self.balancer.request_pass(now);
         }
         self.notice_log.present(now, &update.tracked.node);
+        self.replacer.node_changed(now, Some(&update.tracked.node));
         self.patches.schedule(&name, Some(now));
     }
 
@@ -300,6 +338,7 @@ impl ControllerState {
         self.patches.forget(name);
         self.acks.forget(name);
         self.preemptions.forget(name);
+        self.replacer.node_changed(now, None);
         self.notice_log.gone(now, &node, Cutoff::NodeDeleted);
         self.balancer.request_pass(now);
         if self.leading {

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::coming_events::ComingEvents;
+use super::holds::Holds;
 use super::node::{Node, Taint};
 use super::notice::{Ack, Notice};
 use super::turn::Turn;
-use super::{ACK, EVENTS, NOTICE, TURN};
+use super::{ACK, EVENTS, HOLDS, NOTICE, TURN};
 
 /// One change to a Node, valid only for the state that it was worked out from.
 /// `None` leaves a field alone, and `Some(None)` removes it.
@@ -21,6 +22,7 @@ pub struct Edit {
     pub taints: Option<Vec<Taint>>,
     pub notice: Option<Option<Notice>>,
     pub ack: Option<Option<Ack>>,
+    pub holds: Option<Option<Holds>>,
     pub events: Option<Option<ComingEvents>>,
     pub turn: Option<Option<Turn>>,
 }
@@ -63,6 +65,9 @@ impl Edit {
         if let Some(turn) = &self.turn {
             patch["metadata"]["annotations"][TURN] = annotation(turn.as_ref());
         }
+        if let Some(holds) = &self.holds {
+            patch["metadata"]["annotations"][HOLDS] = annotation(holds.as_ref());
+        }
         if let Some(unschedulable) = self.unschedulable {
             patch["spec"]["unschedulable"] = json!(unschedulable.then_some(true));
         }
@@ -98,6 +103,9 @@ impl Edit {
         }
         if let Some(ack) = &self.ack {
             node.ack = ack.clone().into();
+        }
+        if let Some(holds) = &self.holds {
+            node.holds = holds.clone().into();
         }
         if let Some(events) = &self.events {
             node.events = events.clone().into();

@@ -89,6 +89,7 @@ pub async fn run(kube: &Kube, options: &Options) -> anyhow::Result<Verdict> {
 
     let nodes = list(kube).await?;
     let mut fine = restore_each(kube, &nodes, without_notice_and_ack).await;
+    fine &= super::released::end_releases(kube, None, &nodes, &[]).await;
     if settings.load_balancer.mode == LoadBalancerMode::AdminState {
         let imds = options.imds_url.as_str();
         match restore_all(&settings.load_balancer, imds, &nodes).await {
@@ -134,11 +135,12 @@ async fn check_installation(kube: &Kube, options: &Options) -> anyhow::Result<()
 
 fn without_notice_and_ack(node: &Node) -> Option<Edit> {
     let edit = protocol::restore(node);
-    if node.ack.is_absent() {
+    if node.ack.is_absent() && node.holds.is_absent() {
         return edit;
     }
     Some(Edit {
         ack: Some(None),
+        holds: Some(None),
         ..edit.unwrap_or_else(|| Edit::of(node))
     })
 }

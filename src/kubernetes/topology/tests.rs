@@ -36,16 +36,6 @@ fn roles_spot_and_draining_come_from_labels() {
 }
 
 #[test]
-fn quantities_are_exact() {
-    let read = ["4", "3860m", "1.1", "0.0005", "2e1", "1k", "0"].map(millis);
-    assert_eq!(read, [4000, 3860, 1100, 1, 20_000, 1_000_000, 0].map(Some));
-    assert_eq!(
-        ["", "four", "-1", "1,5", "4 cores", "1e99"].map(millis),
-        [None; 6]
-    );
-}
-
-#[test]
 fn the_older_annotation_wins_and_then_the_newer() {
     let routing = |old: Option<&str>, new: Option<&str>| {
         let annotations = json!({

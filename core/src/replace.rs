@@ -1,0 +1,33 @@
+//! Replace first: start a pod's replacement before the pod stops, and tell the agent to wait for it.
+//!
+//! Each pass of the [`Replacer`] takes a `survey` of the pods on draining nodes, and applies these rules:
+//!
+//! | Rule | Decides |
+//! |---|---|
+//! | `eligibility` | Whether two copies of a pod may run, and could help |
+//! | `release` | Which pods are taken from their ReplicaSets, and in what order |
+//! | `hold` | Which pods should keep running for now |
+//! | `budget_wait` | Whether a PodDisruptionBudget is about to relent |
+//! | `withdrawal` | Which pods may leave their endpoints before SIGTERM |
+//! | `notify` | What a pod is told of the notice |
+//! | `cleanup` | What becomes of a released pod that its drain did not stop |
+
+mod advice;
+mod answers;
+mod budget_wait;
+pub mod cleanup;
+pub mod eligibility;
+mod hold;
+mod messages;
+mod notify;
+mod pod_writes;
+mod problems;
+mod reconciler;
+mod release;
+mod survey;
+mod sweep;
+mod withdrawal;
+
+pub use messages::{Output, PodChange, PodWrite, Reply, Request};
+pub use reconciler::Replacer;
+pub use survey::Fleet;

@@ -1,0 +1,94 @@
+//! Sends the changes to pods: one at a time for each pod, a limited number in all, and with back-off.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::messages::{Output, PodChange, PodWrite, Request};
+use crate::reconciler::{Backoff, Ticket};
+use crate::time::{Alarm, Moment};
+use crate::workloads::Failure;
+
+/// Each write takes a connection. More would only queue in the API server.
+const AT_ONCE: usize = 16;
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+/// A right may be granted later, and a released pod must still be cleaned up then.
+const RETRY_FORBIDDEN: Duration = Duration::from_secs(30);
+/// After this many tries, a pod is no longer held for a release that does not take.
+const HOPEFUL_TRIES: u32 = 5;
+
+#[derive(Default)]
+pub struct PodWrites {
+    in_flight: BTreeMap<Ticket, PodWrite>,
+    /// The pods that have been written to and still need a write, by UID.
+    retries: BTreeMap<String, Retry>,
+    doubtful_until: Moment,
+}
+
+#[derive(Default)]
+struct Retry {
+    backoff: Backoff,
+    is_forbidden: bool,
+}
+
+impl PodWrites {
+    /// Sends those of the wanted writes whose turn has come, in their order.
+    pub fn send(
+        &mut self,
+        wanted: Vec<PodWrite>,
+        alarm: &mut Alarm,
+        tickets: &mut Ticket,
+        out: &mut Vec<Output>,
+    ) {
+        let pods: BTreeSet<_> = wanted.iter().map(|write| &write.pod.uid).collect();
+        self.retries.retain(|uid, _| pods.contains(uid));
+        for write in wanted {
+            if self.in_flight.len() >= AT_ONCE {
+                break;
+            }
+            let uid = &write.pod.uid;
+            let is_busy = self.in_flight.values().any(|sent| sent.pod.uid == *uid);
+            let retry = self.retries.get(uid);
+            if !is_busy && retry.is_none_or(|retry| alarm.reached(retry.backoff.until)) {
+                let ticket = tickets.advance();
+                self.in_flight.insert(ticket, write.clone());
+                out.push(Output::Request(Request::Write(ticket, Box::new(write))));
+            }
+        }
+    }
+
+    /// Ends a write, and returns it unless the reply is a repeated one.
+    pub fn finish(
+        &mut self,
+        now: Moment,
+        ticket: Ticket,
+        failure: Option<&Failure>,
+    ) -> Option<PodWrite> {
+        let write = self.in_flight.remove(&ticket)?;
+        let retry = self.retries.entry(write.pod.uid.clone()).or_default();
+        // A success backs off too, in case an admission webhook undoes the write every time.
+        retry.backoff.fail(now, LONGEST_RETRY);
+        retry.is_forbidden = matches!(failure, Some(Failure::Forbidden(_)));
+        if retry.is_forbidden {
+            retry.backoff.until = now + RETRY_FORBIDDEN;
+        }
+        Some(write)
+    }
+
+    /// Whether a wanted write to this pod can be expected to work soon.
+    pub fn is_hopeful(&self, uid: &str) -> bool {
+        let retry = self.retries.get(uid);
+        retry.is_none_or(|retry| !retry.is_forbidden && retry.backoff.failures < HOPEFUL_TRIES)
+    }
+
+    /// Notes that a write which has had no clear answer may land until then.
+    pub fn distrust_until(&mut self, moment: Moment) {
+        self.doubtful_until = moment;
+    }
+
+    /// Whether no release can still land. Until then, a pod may yet turn out to be released.
+    pub fn are_settled(&self, alarm: &mut Alarm) -> bool {
+        let mut writes = self.in_flight.values();
+        !writes.any(|write| matches!(write.change, PodChange::Release { .. }))
+            && alarm.reached(self.doubtful_until)
+    }
+}

@@ -1,0 +1,32 @@
+//! Says what fails once, and not for every pod, namespace and retry.
+
+use std::collections::BTreeSet;
+
+use super::messages::Output;
+use crate::reconciler::Observation;
+use crate::workloads::Failure;
+
+#[derive(Default)]
+pub struct Problems {
+    /// What has been reported and has not worked since. Each is a phrase such as `read pods`.
+    failing: BTreeSet<String>,
+}
+
+impl Problems {
+    pub fn note(&mut self, activity: String, failure: Option<&Failure>, out: &mut Vec<Output>) {
+        let message = match failure {
+            None => {
+                self.failing.remove(&activity);
+                return;
+            }
+            Some(Failure::Conflict) => return,
+            Some(Failure::Forbidden(why)) => format!(
+                "cannot {activity}, so pods may stop before their replacements start; upgrade the chart, which grants this: {why}"
+            ),
+            Some(Failure::Other(why)) => format!("cannot {activity}, and will try again: {why}"),
+        };
+        if self.failing.insert(activity) {
+            out.push(Output::Observe(Observation::Problem(message)));
+        }
+    }
+}

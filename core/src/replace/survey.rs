@@ -1,0 +1,260 @@
+//! Gathers what the rules need to know of each pod on a draining node, and which watches that takes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::protocol::{Node, Notice, PodOffer};
+use crate::selector::Selector;
+use crate::time::Alarm;
+use crate::workloads::{
+    Budget, Cache, Endpoint, Fingerprint, Known, PodQueries, Query, Service, ServiceIndex,
+    Workload, WorkloadId, WorkloadPod,
+};
+
+/// kube-proxy applies changes once a second at most, so a new endpoint counts only after this long.
+pub const ENDPOINT_SETTLES: Duration = Duration::from_secs(1);
+
+/// The Nodes, and which of them cannot be counted on.
+#[derive(Default)]
+pub struct Fleet<'a> {
+    nodes: HashMap<&'a str, &'a Node>,
+    leaving: HashSet<Fingerprint>,
+}
+
+impl<'a> Fleet<'a> {
+    /// Takes each Node, and whether it is marked.
+    pub fn new(nodes: impl Iterator<Item = (&'a Node, bool)>) -> Self {
+        let mut fleet = Self::default();
+        for (node, is_marked) in nodes {
+            fleet.nodes.insert(&node.name, node);
+            // The pods of a dead node show as Ready for a while.
+            if is_marked || !node.ready {
+                fleet.leaving.insert(Fingerprint::of(&node.name));
+            }
+        }
+        fleet
+    }
+
+    pub fn node(&self, name: &str) -> Option<&'a Node> {
+        self.nodes.get(name).copied()
+    }
+
+    /// Whether the pod is on a node that is draining, not Ready or deleted.
+    pub fn is_leaving(&self, pod: &WorkloadPod) -> bool {
+        let is_deleted = !pod.node.is_empty() && self.node(&pod.node).is_none();
+        is_deleted || self.leaving.contains(&Fingerprint::of(&pod.node))
+    }
+
+    /// Whether an endpoint is off the draining nodes, and has been ready long enough to get traffic.
+    pub fn can_count_on(&self, endpoint: &Endpoint, alarm: &mut Alarm) -> bool {
+        let has_settled = |since| alarm.reached(since + ENDPOINT_SETTLES);
+        !self.leaving.contains(&endpoint.node) && endpoint.since.is_none_or(has_settled)
+    }
+}
+
+/// One pod that an agent has offered, or that lastcall has changed.
+pub struct Case<'a> {
+    pub pod: &'a WorkloadPod,
+    /// There is no Node once it has been deleted.
+    pub node: Option<&'a Node>,
+    pub notice: Option<&'a Notice>,
+    pub offer: Option<PodOffer>,
+    pub workload: Option<&'a Workload>,
+    /// Every pod of the workload, on any node.
+    pub siblings: Rc<[&'a WorkloadPod]>,
+    pub services: Vec<&'a Service>,
+    pub budgets: Vec<Rc<CoveringBudget<'a>>>,
+    pub knowledge: Known<()>,
+}
+
+/// A budget that covers a pod of the survey.
+pub struct CoveringBudget<'a> {
+    pub budget: &'a Budget,
+    /// Every pod that the budget covers, on any node.
+    pub pods: Vec<&'a WorkloadPod>,
+}
+
+impl Case<'_> {
+    pub fn is_complete(&self) -> bool {
+        self.knowledge == Known::Yes(())
+    }
+
+    /// Whether the agent means to stop the pod, and has not done so yet.
+    pub fn is_to_be_stopped(&self) -> bool {
+        self.pod.is_active() && self.offer.is_some_and(|offer| !offer.stays)
+    }
+
+    pub fn allows_replacement(&self) -> bool {
+        self.is_to_be_stopped() && self.offer.is_some_and(|offer| offer.replace)
+    }
+
+    /// Whether another pod is Ready off the draining nodes, and gets the traffic of this pod's Services.
+    pub fn can_take_over(&self, other: &WorkloadPod, fleet: &Fleet, alarm: &mut Alarm) -> bool {
+        if !other.is_ready() || fleet.is_leaving(other) {
+            return false;
+        }
+        let id = Fingerprint::of(&other.uid);
+        let mut shared = self.services.iter().filter(|service| {
+            service.has_slices() && service.spec().is_some_and(|s| s.selects(&other.labels))
+        });
+        shared.all(|service| {
+            let endpoint = service.ready_endpoints().find(|e| e.pod == id);
+            endpoint.is_some_and(|endpoint| fleet.can_count_on(endpoint, alarm))
+        })
+    }
+}
+
+pub struct Survey<'a> {
+    pub cases: Vec<Case<'a>>,
+    /// The watches that these cases need.
+    pub queries: BTreeSet<Query>,
+}
+
+/// Surveys the pods of these nodes. Each kind of object leads to the next, so it takes three rounds
+/// of lists until everything is known: a node's pods, their workloads and budgets, and those ones' pods.
+pub fn take<'a, 'n>(
+    nodes: impl Iterator<Item = &'n String>,
+    fleet: &Fleet<'a>,
+    cache: &'a Cache,
+    services: &'a ServiceIndex,
+    pod_queries: &mut PodQueries,
+) -> Survey<'a> {
+    let mut survey = Survey {
+        cases: Vec::new(),
+        queries: BTreeSet::new(),
+    };
+    for name in nodes {
+        let query = Query::PodsOnNode(name.clone());
+        for pod in cache.pods(&query).ok().unwrap_or_default() {
+            survey.add(pod, fleet.node(name), cache, services);
+        }
+        survey.queries.insert(query);
+    }
+    let selectors = survey.cases.iter().flat_map(selectors_of);
+    survey.queries.extend(pod_queries.cover(selectors, cache));
+
+    let mut relatives = Relatives {
+        cache,
+        pod_queries,
+        of_workload: BTreeMap::new(),
+        of_budget: BTreeMap::new(),
+    };
+    for case in &mut survey.cases {
+        relatives.fill_in(case);
+    }
+    survey
+}
+
+impl<'a> Survey<'a> {
+    fn add(
+        &mut self,
+        pod: &'a WorkloadPod,
+        node: Option<&'a Node>,
+        cache: &'a Cache,
+        services: &'a ServiceIndex,
+    ) {
+        let notice = node.and_then(|node| node.notice.get());
+        let offer = notice.and_then(|notice| notice.pods.as_ref()?.get(&pod.uid).copied());
+        let was_changed = pod.is_released() || pod.notification != Default::default();
+        // A pod that has been evicted is still surveyed. That keeps its workload's watches open.
+        let is_being_stopped = notice.is_some() && !pod.is_active();
+        if !(offer.is_some() || is_being_stopped || was_changed && pod.is_active()) {
+            return;
+        }
+        let namespace = &pod.namespace;
+        let mut case = Case {
+            pod,
+            node,
+            notice,
+            offer,
+            workload: None,
+            siblings: Rc::default(),
+            services: services.selecting(namespace, &pod.labels),
+            budgets: Vec::new(),
+            knowledge: Known::Yes(()),
+        };
+        self.queries.insert(Query::Budgets(namespace.clone()));
+        let budgets = require(&mut case.knowledge, cache.budgets(namespace));
+        let covering = budgets.into_iter().filter(|it| it.covers(&pod.labels));
+        let pods = Vec::new;
+        case.budgets = covering
+            .map(|budget| {
+                Rc::new(CoveringBudget {
+                    budget,
+                    pods: pods(),
+                })
+            })
+            .collect();
+        if let Some(id) = pod.workload() {
+            self.queries.insert(Cache::query_for(&id));
+            case.workload = require(&mut case.knowledge, cache.workload(&id));
+        }
+        if case.allows_replacement() {
+            self.queries.insert(Query::Quotas(namespace.clone()));
+            require(&mut case.knowledge, cache.quotas(namespace));
+        }
+        self.cases.push(case);
+    }
+}
+
+/// Unwraps what is known, and notes what is not.
+fn require<T: Default>(knowledge: &mut Known<()>, known: Known<T>) -> T {
+    match known {
+        Known::Yes(value) => return value,
+        Known::NotYet if *knowledge == Known::Forbidden => {}
+        Known::NotYet => *knowledge = Known::NotYet,
+        Known::Forbidden => *knowledge = Known::Forbidden,
+    }
+    T::default()
+}
+
+/// The selectors whose pods a case needs, each with its namespace.
+fn selectors_of<'a>(case: &Case<'a>) -> Vec<(&'a str, &'a Selector)> {
+    let of_workload = case.workload.map(|workload| &workload.selector);
+    let of_budgets = case.budgets.iter().flat_map(|it| &it.budget.selector);
+    let all = of_workload.into_iter().chain(of_budgets);
+    all.map(|selector| (case.pod.namespace.as_str(), selector))
+        .collect()
+}
+
+/// Finds the pods of each workload and each budget once, however many cases share it.
+struct Relatives<'a, 'q> {
+    cache: &'a Cache,
+    pod_queries: &'q PodQueries,
+    of_workload: BTreeMap<&'a WorkloadId, Known<Rc<[&'a WorkloadPod]>>>,
+    of_budget: BTreeMap<(&'a str, &'a str), Known<Option<Rc<CoveringBudget<'a>>>>>,
+}
+
+impl<'a> Relatives<'a, '_> {
+    fn fill_in(&mut self, case: &mut Case<'a>) {
+        let (cache, pod_queries) = (self.cache, self.pod_queries);
+        let namespace = case.pod.namespace.as_str();
+        let selected = |selector: &Selector| {
+            let query = pod_queries.query_for(namespace, selector);
+            let pods = query.map_or(Known::NotYet, |query| cache.pods(query));
+            pods.map(|mut pods| {
+                pods.retain(|pod| selector.matches(&pod.labels));
+                pods
+            })
+        };
+        if let Some(workload) = case.workload {
+            let is_own = |pod: &&WorkloadPod| pod.workload().as_ref() == Some(&workload.id);
+            let siblings = self.of_workload.entry(&workload.id).or_insert_with(|| {
+                selected(&workload.selector).map(|pods| pods.into_iter().filter(is_own).collect())
+            });
+            case.siblings = require(&mut case.knowledge, siblings.clone());
+        }
+        for covering in &mut case.budgets {
+            let budget = covering.budget;
+            let filled = self.of_budget.entry((namespace, &budget.name));
+            let filled = filled.or_insert_with(|| {
+                let pods = budget.selector.as_ref().map_or(Known::NotYet, selected);
+                pods.map(|pods| Some(Rc::new(CoveringBudget { budget, pods })))
+            });
+            if let Some(filled) = require(&mut case.knowledge, filled.clone()) {
+                *covering = filled;
+            }
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Reads Deployments and StatefulSets.
+
+use lastcall_core::selector::{Labels, Selector};
+use lastcall_core::workloads::{Strategy, Workload, WorkloadId, WorkloadKind};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::meta::{Condition, Meta};
+use super::watch::Wire;
+
+/// The label and the field by which a template can name a node.
+const NODE_NAMES: [&str; 2] = ["kubernetes.io/hostname", "metadata.name"];
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct WireDeployment(WireWorkload);
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct WireStatefulSet(WireWorkload);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct WireWorkload {
+    metadata: Meta,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    replicas: Option<u32>,
+    selector: Selector,
+    strategy: WireStrategy,
+    template: Template,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireStrategy {
+    r#type: String,
+    rolling_update: RollingUpdate,
+}
+
+/// Each value is a number of pods or a percentage.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RollingUpdate {
+    max_surge: Value,
+    max_unavailable: Value,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    spec: Placement,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Placement {
+    node_name: String,
+    node_selector: Labels,
+    affinity: Value,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    conditions: Vec<Condition>,
+}
+
+impl Wire for WireDeployment {
+    type Api = k8s_openapi::api::apps::v1::Deployment;
+    type View = Workload;
+}
+
+impl Wire for WireStatefulSet {
+    type Api = k8s_openapi::api::apps::v1::StatefulSet;
+    type View = Workload;
+}
+
+impl From<WireDeployment> for Workload {
+    fn from(WireDeployment(wire): WireDeployment) -> Self {
+        let replicas = wire.spec.replicas.unwrap_or(1);
+        let update = &wire.spec.strategy.rolling_update;
+        let strategy = if wire.spec.strategy.r#type.eq_ignore_ascii_case("Recreate") {
+            Strategy::Recreate
+        } else {
+            Strategy::Rolling {
+                max_surge: pods(&update.max_surge, replicas).ceil() as u32,
+                max_unavailable: pods(&update.max_unavailable, replicas).floor() as u32,
+            }
+        };
+        wire.into_workload(WorkloadKind::Deployment, strategy)
+    }
+}
+
+impl From<WireStatefulSet> for Workload {
+    fn from(WireStatefulSet(wire): WireStatefulSet) -> Self {
+        let one_at_a_time = Strategy::Rolling {
+            max_surge: 0,
+            max_unavailable: 1,
+        };
+        wire.into_workload(WorkloadKind::StatefulSet, one_at_a_time)
+    }
+}
+
+/// A number of pods or a percentage of `replicas`, before rounding. The default is 25%.
+fn pods(value: &Value, replicas: u32) -> f64 {
+    let text = value.as_str().unwrap_or("25%");
+    let percent = text.strip_suffix('%').and_then(|n| n.parse::<f64>().ok());
+    let share = percent.map(|percent| percent * f64::from(replicas) / 100.0);
+    value
+        .as_f64()
+        .or(share)
+        .or(text.parse().ok())
+        .unwrap_or(0.0)
+}
+
+impl WireWorkload {
+    fn into_workload(self, kind: WorkloadKind, strategy: Strategy) -> Workload {
+        let is_deleted = self.metadata.deletion_timestamp.is_some();
+        let mut conditions = self.status.conditions.iter();
+        Workload {
+            pins_node: self.spec.template.spec.names_one_node(),
+            cannot_create_pods: conditions.any(|it| it.affirms("ReplicaFailure")),
+            id: WorkloadId {
+                namespace: self.metadata.namespace,
+                kind,
+                name: self.metadata.name,
+            },
+            selector: self.spec.selector,
+            replicas: if is_deleted {
+                0
+            } else {
+                self.spec.replicas.unwrap_or(1)
+            },
+            strategy,
+        }
+    }
+}
+
+impl Placement {
+    fn names_one_node(&self) -> bool {
+        let names_one = |wanted: &Value| {
+            NODE_NAMES.iter().any(|key| wanted["key"] == *key)
+                && wanted["operator"] == "In"
+                && list(&wanted["values"]).len() == 1
+        };
+        let required = "requiredDuringSchedulingIgnoredDuringExecution";
+        let by_affinity = match list(&self.affinity["nodeAffinity"][required]["nodeSelectorTerms"])
+        {
+            [term] => ["matchExpressions", "matchFields"]
+                .iter()
+                .any(|kind| list(&term[kind]).iter().any(names_one)),
+            _ => false,
+        };
+        by_affinity || !self.node_name.is_empty() || self.node_selector.contains_key(NODE_NAMES[0])
+    }
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn deployment(spec: Value) -> Workload {
+        let wire: WireDeployment = serde_json::from_value(json!({"spec": spec})).unwrap();
+        wire.into()
+    }
+
+    #[test]
+    fn a_surge_is_rounded_up_and_unavailable_pods_down() {
+        let rolling = |replicas: u32, update: Value| {
+            let spec = json!({"replicas": replicas, "strategy": {"rollingUpdate": update}});
+            match deployment(spec).strategy {
+                Strategy::Rolling {
+                    max_surge,
+                    max_unavailable,
+                } => (max_surge, max_unavailable),
+                Strategy::Recreate => panic!("not rolling"),
+            }
+        };
+        assert_eq!(rolling(1, json!({})), (1, 0));
+        assert_eq!(rolling(10, json!({})), (3, 2));
+        assert_eq!(
+            rolling(10, json!({"maxSurge": "0%", "maxUnavailable": 4})),
+            (0, 4)
+        );
+    }
+
+    #[test]
+    fn a_template_pins_its_pods_only_if_it_names_a_single_node() {
+        let pins = |spec: Value| deployment(json!({"template": {"spec": spec}})).pins_node;
+        let among = |nodes: &[&str]| {
+            let wanted =
+                json!({"key": "kubernetes.io/hostname", "operator": "In", "values": nodes});
+            let required = json!({"nodeSelectorTerms": [{"matchExpressions": [wanted]}]});
+            json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}})
+        };
+        assert!(pins(json!({"nodeName": "a"})));
+        assert!(pins(
+            json!({"nodeSelector": {"kubernetes.io/hostname": "a"}})
+        ));
+        assert!(pins(among(&["a"])));
+        assert!(!pins(among(&["a", "b"])));
+        assert!(!pins(json!({"nodeSelector": {"pool": "spot"}})));
+    }
+}
