@@ -17,7 +17,7 @@ fn will_gain_a_pod(covering: &CoveringBudget, fleet: &Fleet) -> bool {
         |pod: &WorkloadPod| pod.lifecycle == Lifecycle::Starting && !fleet.is_leaving(pod);
     // A StatefulSet creates the new pod only once the old one has gone.
     let will_be_replaced =
-        |pod: &WorkloadPod| pod.owner().is_some() && !pod.is_ready() && fleet.is_leaving(pod);
+        |pod: &WorkloadPod| pod.owner().is_some() && pod.lifecycle == Lifecycle::Terminating;
     let is_stuck = |pod: &WorkloadPod| pod.lifecycle == Lifecycle::Unschedulable;
     has_any(&is_starting) || has_any(&will_be_replaced) && !has_any(&is_stuck)
 }
