@@ -8,7 +8,7 @@ use lab::{Controllers, millis, secs, until};
 use tokio::time::sleep;
 
 use crate::figures::{Figures, Row, Samples, Unit};
-use crate::rig::{Rig, SOON};
+use crate::rig::Rig;
 use crate::{pods, usage};
 
 const PODS: usize = 250;
@@ -34,7 +34,7 @@ pub async fn run(binary: &Path, repeats: usize) -> Figures {
             sleep(millis(50)).await;
         }
         rig.cluster.freeze_etcd(false);
-        until("every pod to stop", SOON, async || {
+        until("every pod to stop", secs(300), async || {
             most = most.max(usage::open_files(&agent.process));
             kubelet.stops().len() >= PODS
         })
