@@ -4,7 +4,7 @@
 //! than the cordon, so its replacement is evicted too, once the cordon is there. If it then comes back
 //! again, it is left alone, whatever the reason.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::exemptions::Exemption;
@@ -21,6 +21,8 @@ pub struct LoopGuard {
     evicted: BTreeSet<String>,
     /// The UIDs of the pods that the drain has taken on. It lets go of some if its scope narrows.
     taken_on: BTreeSet<String>,
+    /// The workload of each running pod that the drain has let go of, by the pod's UID.
+    let_go: BTreeMap<String, String>,
     /// The UIDs of the pods that arrived after their workload's first eviction.
     replacements: BTreeSet<String>,
     /// The workloads whose further pods are left alone.
@@ -47,6 +49,7 @@ impl LoopGuard {
     }
 
     pub fn on_taken_on(&mut self, now: Moment, pod: &Pod) {
+        self.let_go.remove(&pod.uid);
         if !self.taken_on.insert(pod.uid.clone()) {
             return;
         }
@@ -66,9 +69,16 @@ impl LoopGuard {
         self.evicted.insert(workload);
     }
 
-    /// What goes in the notice, for the next agent.
+    pub fn on_let_go(&mut self, pod: &Pod) {
+        self.let_go.insert(pod.uid.clone(), workload_of(pod));
+    }
+
+    /// What goes in the notice, for the next agent. The notice does not list a pod that the drain has
+    /// let go of, so its workload is left out too, or the pod would pass for its own replacement.
     pub fn saved(&self) -> Vec<String> {
-        self.stopped_once.iter().cloned().collect()
+        let unfinished: BTreeSet<_> = self.let_go.values().collect();
+        let finished = self.stopped_once.iter().filter(|w| !unfinished.contains(w));
+        finished.cloned().collect()
     }
 
     pub fn resume(&mut self, saved: &[String]) {

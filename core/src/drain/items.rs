@@ -242,7 +242,11 @@ impl Items {
                 ItemKey::Pod(uid) => seen.pods.get(uid).is_none_or(|pod| scope.covers(pod)),
                 ItemKey::Task(_) => scope.covers_tasks(),
             };
-            covered || !item.is_running() || item.requests.evict.in_flight.is_some()
+            let stays = covered || !item.is_running() || item.requests.evict.in_flight.is_some();
+            if !stays && let Some(pod) = seen.pod_of(key) {
+                self.loop_guard.on_let_go(pod);
+            }
+            stays
         });
     }
 
@@ -277,6 +281,7 @@ impl Items {
                 && record.ending.is_none()
             {
                 self.exempt.remove(&pod.uid);
+                self.loop_guard.on_taken_on(now, pod);
                 let entry = self.items.entry(ItemKey::Pod(pod.uid.clone()));
                 entry.or_insert_with(|| Item::for_pod(pod, phase));
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::deadline::CloudClock;
-use super::{ActiveWarning, Response, Warning};
+use super::{ActiveWarning, Response, Timing, Warning};
 use crate::config::{EventAction, Settings};
 use crate::protocol::{Reason, Source};
 use crate::time::{Alarm, Moment, Now};
@@ -120,9 +120,14 @@ impl TrackedWarning {
         let before = self.last_seen.as_ref();
         let has_changed =
             before.is_some_and(|w| w.reason != warning.reason || w.timing != warning.timing);
+        // An event that was dismissed before the cloud's first reply is known only from its notice.
+        let differs_from_notice = before.is_none()
+            && (warning.reason != self.facts.reason
+                || warning.timing != Timing::At(self.facts.deadline.wall));
         self.state = match self.state {
             // A person's restore was about the event as it stood then.
             WarningState::Dismissed if has_changed => WarningState::Waiting,
+            WarningState::Dismissed if differs_from_notice => WarningState::Waiting,
             WarningState::Past if has_changed && warning.lingers_for.is_none() => {
                 WarningState::Waiting
             }

@@ -61,6 +61,17 @@ fn a_restore_by_hand_does_not_disarm_the_event_once_it_has_changed() {
 }
 
 #[test]
+fn a_restore_before_a_new_agents_first_poll_does_not_disarm_an_event_that_has_moved() {
+    let restore = |node: &mut Node| protocol::restore(node).unwrap().apply(node);
+    let case = rebooting().at(3000, Cue::Restart(0));
+    let case = case.at(5000, Cue::Edit(restore));
+    let case = case.at(6000, Cue::Schedule(pod("b", 0, 30, 0)));
+    let start = |next| case.clone().imds(9000, [next]).run().starts(["b"])[0];
+    assert_eq!(start(event("Reboot", 100_000)), NEVER);
+    assert_eq!(start(event("Reboot", 600_000)), 480_000);
+}
+
+#[test]
 fn a_freeze_cuts_no_grace_and_hurries_only_the_pods_that_it_selects() {
     let touchy = pod("touchy", HIGH, 60, 0).label("touchy");
     let pods = [

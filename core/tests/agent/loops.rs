@@ -123,6 +123,20 @@ fn a_pod_that_a_narrower_warning_let_go_is_not_taken_for_its_own_replacement() {
 }
 
 #[test]
+fn a_restart_does_not_make_a_pod_that_was_let_go_pass_for_its_own_replacement() {
+    for restart in [1000, 5000] {
+        let a = pod("a", 0, 5, 0).with(|w| w.pod.ignores_cordon = true);
+        let freeze = || event("Freeze", 200_000);
+        let both = || [freeze(), event("Reboot", 600_000)];
+        let case = Case::new(CHOSEN_FREEZE, [a.refused_until(8000)]).imds(0, both());
+        let case = case.at(restart, Cue::Restart(0)).imds(1100, both());
+        let case = case.imds(3000, [freeze()]).imds(5100, [freeze()]);
+        let run = case.imds(9000, [freeze(), event("Preempt", 40_000)]).run();
+        assert_eq!(run.evictions().last(), Some(&9000), "restart at {restart}");
+    }
+}
+
+#[test]
 fn a_vm_clock_that_is_ahead_makes_no_terminating_pod_look_stuck() {
     // By the cloud's clock, which is an hour behind the VM's, the pod was deleted just now.
     let cloud_time = clock(0).wall - Duration::from_hours(1);
