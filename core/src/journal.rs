@@ -87,6 +87,11 @@ impl TaskRun {
         self.name == other.name && self.run == other.run
     }
 
+    /// Whether a drain starts this task before `other`. In each phase the units come first.
+    pub(crate) fn starts_before(&self, other: &Self) -> bool {
+        (self.phase, !self.is_unit()) < (other.phase, !other.is_unit())
+    }
+
     /// Notes that the notice with this id lists the run. Returns whether that is new.
     pub(crate) fn add_drain(&mut self, id: &str) -> bool {
         if self.belongs_to(id) {
@@ -149,6 +154,16 @@ impl Journal {
         match self.runs.iter_mut().find(|old| old.is_same_task(run)) {
             Some(old) => old.clone_from(run),
             None => self.runs.push(run.clone()),
+        }
+    }
+
+    /// Moves a run behind the runs of all the tasks that start before it.
+    pub(crate) fn keep_in_order(&mut self, run: &TaskRun) {
+        if let Some(index) = self.runs.iter().position(|old| old.is_same_task(run))
+            && let Some(last) = self.runs.iter().rposition(|old| old.starts_before(run))
+            && index < last
+        {
+            self.runs[index..=last].rotate_left(1);
         }
     }
 

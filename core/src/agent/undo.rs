@@ -146,6 +146,20 @@ impl UndoStack {
             None => self.entries.push(Entry::new(run.clone(), need)),
         }
         self.journal.put(&run);
+        self.keep_in_order(&run);
+    }
+
+    /// Moves a task that has just been started behind all those that start before it. An earlier drain
+    /// may have left it further down, in the stack or in the journal.
+    fn keep_in_order(&mut self, run: &TaskRun) {
+        let starts_before = |entry: &Entry| entry.run.starts_before(run);
+        if let Some(index) = self.position(run)
+            && let Some(last) = self.entries.iter().rposition(starts_before)
+            && index < last
+        {
+            self.entries[index..=last].rotate_left(1);
+        }
+        self.journal.keep_in_order(run);
     }
 
     /// Notes that the notice with this id lists everything that is still to be undone.

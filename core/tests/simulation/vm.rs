@@ -183,6 +183,8 @@ impl World {
             return;
         }
         trace!(self, "vm {vm} is off");
+        // No mount outlasts a boot, so no drain has to wait for these volumes any more.
+        self.vms[vm].evictions.drain_of_volume.clear();
         self.end_shutdown(vm);
         self.end_agent(vm);
         self.within(8000, move |world| world.report_readiness(vm));

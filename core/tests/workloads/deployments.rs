@@ -235,7 +235,8 @@ impl World {
             let this = &self.deployments[deployment];
             let placed = self
                 .pods_of(deployment)
-                .filter(|pod| pod.machine.is_some() && pod.is_active()).count();
+                .filter(|pod| pod.machine.is_some() && pod.is_active())
+                .count();
             let is_full = this.quirk == Quirk::NoRoomForMore && placed >= this.replicas;
             let is_open = |machine: &usize| {
                 let node = self.machines[*machine].node.as_ref();

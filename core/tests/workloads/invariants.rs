@@ -98,7 +98,8 @@ impl World {
             PodChange::Delete => {
                 let others = self
                     .ready_pods(pod.deployment)
-                    .filter(|it| it.uid != pod.uid).count();
+                    .filter(|it| it.uid != pod.uid)
+                    .count();
                 let is_spare = deployment.replicas == 0 || others > 0;
                 let is_serving = pod.lifecycle == Lifecycle::Ready && !machine.is_off;
                 let is_quiet = self.now > crate::world::STORM + 5000;

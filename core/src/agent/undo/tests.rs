@@ -195,3 +195,17 @@ fn only_the_removal_of_a_notice_that_was_seen_gives_up_a_failed_undo() {
     assert!(is_given_up_at("3", None));
     assert_eq!(*stack.journal(), Journal::default());
 }
+
+#[test]
+fn a_task_that_an_earlier_drain_left_on_the_stack_is_still_undone_in_reverse_order() {
+    let tasks = config("units: [a.service], commands: [{run: [stop], undo: [start]}]");
+    let mut stack = after_running(&tasks[1..]);
+    for task in &tasks {
+        stack.on_task_started(task, "next", Environment::new());
+        stack.on_task_ended(&task.name, Ending::Clean);
+    }
+    let mut next_agent = restarted(&stack);
+    next_agent.take_over_left_behind();
+    assert_eq!(undo_all(&mut stack, &tasks), ["start", "a.service"]);
+    assert_eq!(undo_all(&mut next_agent, &tasks), ["start", "a.service"]);
+}
