@@ -69,7 +69,7 @@ impl Runner {
             let Some(command) = task.command() else {
                 // systemd orders a unit's jobs itself.
                 drop(running);
-                this.record_dependents(&task.name).await;
+                this.record_dependents(&task.name, limit).await;
                 return report(this.units.stop(&task.name, until + UNIT_OVERTIME).await);
             };
             this.saves.caught_up().await;
@@ -89,8 +89,8 @@ impl Runner {
     }
 
     /// Gets the units that will stop together with `unit` into the journal.
-    async fn record_dependents(&self, unit: &str) {
-        let dependents = self.units.active_dependents(unit).await;
+    async fn record_dependents(&self, unit: &str, limit: Duration) {
+        let dependents = self.units.active_dependents(unit, limit).await;
         if dependents.is_empty() {
             return self.saves.caught_up().await;
         }

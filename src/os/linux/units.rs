@@ -48,7 +48,7 @@ impl UnitError {
             "AccessDenied",
             "InvalidArgs",
             "OnlyByDependency",
-            "UnitMrequested",
+            "UnitMasked",
         ];
         matches!(self, Self::Missing)
             || self.is_named("InteractiveAuthorizationRequired")

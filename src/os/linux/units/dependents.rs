@@ -17,8 +17,10 @@ const SPREADS_STOP: [&str; 5] = [
     "ConsistsOf",
     "PropagatesStopTo",
 ];
-/// The stop waits no longer than this for the search.
-const SEARCH_TIME: Duration = Duration::from_secs(1);
+/// The stop waits for the search for an eighth of its own time, but within these bounds. Only a very
+/// busy systemd needs that long.
+const LEAST_SEARCH_TIME: Duration = Duration::from_secs(1);
+const MOST_SEARCH_TIME: Duration = Duration::from_secs(10);
 /// The system bus refuses a connection more than 128 calls in flight, and each unit takes six.
 static UNITS_AT_ONCE: Semaphore = Semaphore::const_new(8);
 
@@ -30,11 +32,13 @@ struct Links {
 }
 
 impl Units {
-    /// The active units that stopping `name` would also stop, nearest first.
-    pub async fn active_dependents(&self, name: &str) -> Vec<String> {
+    /// The active units that stopping `name` would also stop, nearest first. `limit` is the time
+    /// that the stop has.
+    pub async fn active_dependents(&self, name: &str, limit: Duration) -> Vec<String> {
+        let search_time = (limit / 8).clamp(LEAST_SEARCH_TIME, MOST_SEARCH_TIME);
         let mut active = Vec::new();
         let search = self.search(name, &mut active);
-        if timeout(SEARCH_TIME, search).await.is_err() {
+        if timeout(search_time, search).await.is_err() {
             tracing::warn!(
                 unit = name,
                 "systemd is slow to say what depends on it, so some of that may stay stopped"
