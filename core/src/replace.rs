@@ -7,6 +7,7 @@
 //! | `eligibility` | Whether two copies of a pod may run, and could help |
 //! | `release` | Which pods are taken from their ReplicaSets, and in what order |
 //! | `hold` | Which pods should keep running for now |
+//! | `undecided` | Which pods wait while their workloads are still being read |
 //! | `budget_wait` | Whether a PodDisruptionBudget is about to relent |
 //! | `withdrawal` | Which pods may leave their endpoints before SIGTERM |
 //! | `notify` | What a pod is told of the notice |
@@ -26,6 +27,7 @@ mod reconciler;
 mod release;
 mod survey;
 mod sweep;
+mod undecided;
 mod withdrawal;
 
 pub use messages::{Output, PodChange, PodWrite, Reply, Request};

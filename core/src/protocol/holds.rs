@@ -72,6 +72,8 @@ pub struct PodAdvice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum HoldReason {
+    /// The controller is still reading what it needs to decide.
+    Undecided,
     /// Without this pod, its workload would have no Ready pod off the draining nodes.
     LastReady,
     /// Without this pod, its PodDisruptionBudget would be broken.

@@ -11,14 +11,14 @@ use super::pod_writes::PodWrites;
 use super::problems::Problems;
 use super::survey::{self, Case, Fleet};
 use super::sweep::Sweep;
-use super::{notify, release};
+use super::{notify, release, undecided};
 use crate::protocol::{Holds, Node};
 use crate::reconciler::{Observation, PodRef, PodStep, Ticket};
 use crate::time::{Alarm, Moment, Now};
 use crate::workloads::{Cache, Change, Failure, Known, PodQueries, Query, ServiceIndex};
 
 /// The agent waits 1.2 s for the first answer, so a slow list delays that answer by this much at most.
-const FIRST_ANSWER_BY: Duration = Duration::from_millis(700);
+const FIRST_ANSWER_BY: Duration = Duration::from_millis(300);
 /// A released pod is put back if its workload cannot be read within this time, since that is always safe.
 const CLEANUP_PATIENCE: Duration = Duration::from_secs(3);
 /// A node is watched for this long after a write that may still land.
@@ -260,15 +260,21 @@ fn observe(pod: PodRef, step: PodStep) -> Output {
 /// The answer to the node's offer, unless it is worth waiting for a better one.
 fn answer(
     node: &Node,
-    advice: NodeAdvice,
+    mut advice: NodeAdvice,
     pods: Known<()>,
     since: Moment,
     alarm: &mut Alarm,
 ) -> Option<Holds> {
     let notice = node.notice.get().filter(|_| has_offer(node))?;
-    let has_answer = node.holds.get().is_some_and(|holds| holds.id == notice.id);
+    let standing = node.holds.get().filter(|holds| holds.id == notice.id);
+    let has_answer = standing.is_some_and(|holds| !undecided::is_in(holds));
+    undecided::lift(&mut advice.pods);
+    let is_reading = pods.is_awaited() || advice.is_partial;
+    if is_reading && !has_answer && !alarm.reached(since + undecided::LONGEST) {
+        undecided::hold(&mut advice.pods, notice.pods.as_ref()?);
+    }
     let can_answer = match pods {
-        Known::NotYet => false,
+        Known::NotYet => !has_answer && alarm.reached(since + FIRST_ANSWER_BY),
         // The agent need not wait for a controller that cannot help.
         Known::Forbidden => !has_answer,
         Known::Yes(()) => {
