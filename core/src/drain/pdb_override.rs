@@ -12,8 +12,9 @@ use crate::pod::Pod;
 use crate::time::Moment;
 use crate::warning::ActiveWarning;
 
-/// After a replacement has become Ready, the budget's status gets this long to count it.
-const BUDGET_CATCHES_UP: Duration = Duration::from_secs(3);
+/// After a replacement has become Ready, the budget's status gets this long to count it. A busy
+/// controller manager needs more than 3 s.
+const BUDGET_CATCHES_UP: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PdbOverride {
