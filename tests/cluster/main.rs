@@ -11,5 +11,6 @@ mod huge_selectors;
 mod install;
 mod metrics;
 mod rehearse;
+mod replace;
 mod restore;
 mod stand_ins;

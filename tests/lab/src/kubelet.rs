@@ -50,6 +50,7 @@ struct State {
     node_path: String,
     stops: Mutex<Vec<Stop>>,
     ignored: Mutex<Vec<String>>,
+    stalled: tokio::sync::watch::Sender<bool>,
     volumes: tokio::sync::Mutex<Vec<String>>,
 }
 
@@ -60,6 +61,7 @@ impl Kubelet {
             node_path: format!("/api/v1/nodes/{node}"),
             stops: Mutex::default(),
             ignored: Mutex::default(),
+            stalled: tokio::sync::watch::Sender::new(false),
             volumes: tokio::sync::Mutex::default(),
         });
         let shared = Arc::clone(&state);
@@ -112,6 +114,11 @@ impl Kubelet {
         self.state.ignored.lock().unwrap().push(pod.into());
     }
 
+    /// While this is on, no new pod becomes Ready.
+    pub fn stall_starts(&self, stalled: bool) {
+        self.state.stalled.send_replace(stalled);
+    }
+
     /// Every stop so far, in the order asked.
     pub fn stops(&self) -> Vec<Stop> {
         let mut stops = self.state.stops.lock().unwrap().clone();
@@ -152,9 +159,10 @@ impl State {
             status
         };
         let starts = annotated(&pod, STARTS);
-        if !starts.is_zero() {
+        if !starts.is_zero() || *self.stalled.borrow() {
             tokio::join!(self.write_status(&pod, running(false)), sleep(starts));
         }
+        drop(self.stalled.subscribe().wait_for(|stalled| !stalled).await);
         self.write_status(&pod, running(true)).await;
     }
 

@@ -14,6 +14,11 @@ pub fn ack(node: &Value) -> Value {
     annotation(node, "lastcall/ack")
 }
 
+/// The `lastcall/holds` annotation, or null.
+pub fn holds(node: &Value) -> Value {
+    annotation(node, "lastcall/holds")
+}
+
 fn annotation(node: &Value, key: &str) -> Value {
     let text = node["metadata"]["annotations"][key].as_str();
     text.map_or(Value::Null, |text| {

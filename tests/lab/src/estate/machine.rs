@@ -211,6 +211,11 @@ impl Machine {
         .await;
     }
 
+    /// While this is on, no new pod becomes Ready here, so a test can act in mid-drain at its leisure.
+    pub fn stall_starts(&self, stalled: bool) {
+        self.state().kubelets.last().unwrap().stall_starts(stalled);
+    }
+
     /// Every stop that the kubelet has been asked for, in that order.
     pub fn stops(&self) -> Vec<Stop> {
         self.state()
