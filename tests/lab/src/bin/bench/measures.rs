@@ -3,6 +3,7 @@
 mod budget;
 mod controller;
 mod drain;
+mod estate;
 mod evict;
 mod frozen;
 mod handover;
@@ -23,6 +24,8 @@ use crate::node::RealNode;
 /// Those in the VM come last, since they share one and it is never idle.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Measure {
+    /// How long Services are dark, and how soon their workloads are whole again
+    Estate,
     /// From an event in IMDS to the mark on the Node
     Mark,
     /// From logind's signal to the first request, and from the ack to the lock's release
@@ -41,8 +44,10 @@ pub enum Measure {
     Controller,
     /// In the VM: from one phase's last exit to the next one's SIGTERM
     Handover,
-    /// In the VM: pods that exit cleanly, and in order
+    /// In the VM: pods that exit cleanly, and in order, on 30 s of notice
     Outcomes,
+    /// In the VM: the same on 10 s of notice
+    ShortNotice,
     /// In the VM: failed requests through HAProxy
     Traffic,
     /// In the VM: one drain, for its picture
@@ -56,8 +61,9 @@ impl Measure {
 
     pub fn repeats(self) -> usize {
         match self {
-            Self::Outcomes | Self::Traffic | Self::Timeline => 1,
+            Self::Outcomes | Self::ShortNotice | Self::Traffic | Self::Timeline => 1,
             Self::Evict | Self::Budget => 7,
+            Self::Estate => 5,
             Self::Handover => 4,
             _ => 3,
         }
@@ -65,6 +71,7 @@ impl Measure {
 
     pub async fn run(self, binary: &Path, repeats: usize, node: &mut Option<RealNode>) -> Figures {
         match self {
+            Self::Estate => estate::run(binary, repeats).await,
             Self::Mark => mark::run(binary, repeats).await,
             Self::Lock => lock::run(binary, repeats).await,
             Self::Evict => evict::run(binary, repeats).await,
@@ -74,7 +81,8 @@ impl Measure {
             Self::Idle => idle::run(binary, repeats).await,
             Self::Controller => controller::run(binary, repeats).await,
             Self::Handover => handover::run(booted(node, binary).await, repeats).await,
-            Self::Outcomes => outcomes::run(booted(node, binary).await, repeats).await,
+            Self::Outcomes => outcomes::run(booted(node, binary).await, 30, repeats).await,
+            Self::ShortNotice => outcomes::run(booted(node, binary).await, 10, repeats).await,
             Self::Traffic => traffic::run(booted(node, binary).await, repeats).await,
             Self::Timeline => drain::run(booted(node, binary).await).await,
         }

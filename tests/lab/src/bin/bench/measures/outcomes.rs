@@ -21,53 +21,40 @@ const WORKLOADS: [(&str, [(Level, u64); 4]); 3] = [
         [(Normal, 8), (Normal, 60), (High, 12), (Critical, 1)],
     ),
 ];
-const NOTICES: [u64; 2] = [30, 10];
 const TOOLS: [Tool; 3] = [Tool::Lastcall, Tool::Kubelet, Tool::Kubectl];
 
 /// For each repeat, the sum over the workloads.
-#[derive(Clone)]
 struct Score {
     clean: Samples,
     in_order: Samples,
 }
 
-pub async fn run(node: &mut RealNode, repeats: usize) -> Figures {
+pub async fn run(node: &mut RealNode, notice: u64, repeats: usize) -> Figures {
     let mut figures = Figures::default();
-    let mut scores = Vec::new();
-    // The kubelet's turn is first and unbroken, since a change to it or from it takes time.
-    for tool in [Tool::Kubelet, Tool::Kubectl, Tool::Lastcall] {
-        for notice in NOTICES {
-            let score = score(node, tool, notice, repeats, &mut figures.notes).await;
-            scores.push((tool, notice, score));
-        }
-    }
+    // The kubelet's turn is first, since a change to it or from it takes time.
+    let kubelet = score(node, Tool::Kubelet, notice, repeats, &mut figures.notes).await;
+    let kubectl = score(node, Tool::Kubectl, notice, repeats, &mut figures.notes).await;
+    let lastcall = score(node, Tool::Lastcall, notice, repeats, &mut figures.notes).await;
+    let all = [&lastcall, &kubelet, &kubectl];
+    let clean = all.map(|score| &score.clean);
+    let in_order = all.map(|score| &score.in_order);
     let pods: usize = WORKLOADS.iter().map(|(_, pods)| pods.len()).sum();
-    for notice in NOTICES {
-        let all = TOOLS.map(|tool| {
-            &scores
+    for (what, counts) in [("cleanly", clean), ("cleanly and in order", in_order)] {
+        let title = format!("Of {pods} pods, exited {what}, on {notice} s of notice");
+        figures.rows.push(Row {
+            measure: title.clone(),
+            lastcall: counts[0].to_string(),
+            peers: format!("kubelet: {}. `kubectl drain`: {}", counts[1], counts[2]),
+            target: "No fewer than either peer".into(),
+            met: counts
                 .iter()
-                .find(|s| (s.0, s.1) == (tool, notice))
-                .unwrap()
-                .2
+                .all(|peer| counts[0].median() >= peer.median()),
         });
-        let clean = all.map(|score| &score.clean);
-        let in_order = all.map(|score| &score.in_order);
-        for (what, counts, rival) in [("cleanly", clean, 1), ("cleanly and in order", in_order, 2)]
-        {
-            let title = format!("Of {pods} pods, exited {what}, on {notice} s of notice");
-            figures.rows.push(Row {
-                measure: title.clone(),
-                lastcall: counts[0].to_string(),
-                peers: format!("kubelet: {}. `kubectl drain`: {}", counts[1], counts[2]),
-                target: format!("More than {}", TOOLS[rival].name()),
-                met: counts[0].median() > counts[rival].median(),
-            });
-            let bars = TOOLS.iter().zip(counts);
-            let bars = bars
-                .map(|(tool, n)| (tool.name().into(), n.clone()))
-                .collect();
-            figures.panels.push(Panel { title, bars });
-        }
+        let bars = TOOLS.iter().zip(counts);
+        let bars = bars
+            .map(|(tool, n)| (tool.name().into(), n.clone()))
+            .collect();
+        figures.panels.push(Panel { title, bars });
     }
     figures
 }
