@@ -5,6 +5,7 @@
 
 pub mod api;
 pub mod arm;
+pub mod client;
 pub mod cluster;
 pub mod estate;
 pub mod haproxy;
@@ -21,6 +22,7 @@ pub mod pki;
 pub mod process;
 pub mod proxy;
 pub mod stage;
+pub mod survivor;
 pub mod task;
 pub mod traffic;
 pub mod vm;

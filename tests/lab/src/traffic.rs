@@ -1,30 +1,25 @@
 //! Steady requests through HAProxy to a `Local` Service on the VM node, and to a second backend.
 
-use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tokio::task::JoinSet;
 
 use crate::arm::Member;
+use crate::client::{Client, Count, SPARE};
 use crate::haproxy::{Backend, Haproxy};
 use crate::http::{self, Server};
 use crate::imds::{Announced, Event};
 use crate::net::HOST_IP;
 use crate::objects::{Node, Pod, Service};
 use crate::stage::{NODE, Stage};
-use crate::task::{self, Task};
-use crate::wait::{millis, progress, secs, until};
+use crate::survivor::keep_ready;
+use crate::task::Task;
+use crate::wait::{progress, secs, until};
 use crate::{Api, Arm, marks};
 
 pub const POOL: &str = "kubernetes/kubernetes";
 const APP: &str = "web";
-const SPARE: &str = "spare";
-/// The emulated VM starts a process for each request that it gets.
-const INTERVAL: Duration = millis(100);
-const TIMEOUT: Duration = secs(10);
 
 /// A [`Stage`] in mode `adminState`, whose ARM takes a second for each write.
 pub async fn stage(binary: impl AsRef<Path>) -> Stage {
@@ -43,33 +38,9 @@ pub fn web(stage: &Stage, needs: Duration) -> Pod {
     pod
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Fate {
-    Pending,
-    ServedByVm,
-    ServedBySpare,
-    Failed,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Count {
-    pub sent: usize,
-    pub failed: usize,
-    pub served_by_vm: usize,
-}
-
-impl fmt::Display for Count {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {} requests failed", self.failed, self.sent)
-    }
-}
-
-/// When each request was sent, and what became of it.
-type Log = Arc<Mutex<Vec<(Instant, Fate)>>>;
-
 pub struct Traffic {
-    log: Log,
-    _tasks: [Task; 2],
+    client: Client,
+    _lease: Task,
     haproxy: Haproxy,
     _spare: Server,
 }
@@ -100,11 +71,9 @@ impl Traffic {
             [Member::ip(NODE, &stage.vm.ip()), Member::ip(SPARE, HOST_IP)],
         );
         haproxy.obey(arm, POOL);
-        let log = Log::default();
-        let client = task::spawn(send(haproxy.url(), log.clone()));
         Self {
-            _tasks: [client, register_spare(&stage.cluster).await],
-            log,
+            client: Client::start(haproxy.url()),
+            _lease: register_spare(&stage.cluster).await,
             haproxy,
             _spare: spare,
         }
@@ -112,16 +81,8 @@ impl Traffic {
 
     /// Waits until the VM has served ten requests with no failure between, and gives their start.
     pub async fn wait_steady(&self) -> Instant {
-        let mut since = Instant::now();
-        let steady = until("the VM to serve steadily", secs(120), async || {
-            let count = self.count(since, Instant::now());
-            if count.failed > 0 || count.served_by_vm == 0 {
-                since = Instant::now() - millis(if count.failed > 0 { 0 } else { 1000 });
-            }
-            count.failed == 0 && count.served_by_vm >= 10 && !self.is_pending(since)
-        });
-        progress("Waiting for the load balancer's probes", steady).await;
-        since
+        let steady = self.client.wait_steady();
+        progress("Waiting for the load balancer's probes", steady).await
     }
 
     /// Call it once the VM is killed. Counts from `since` until the probes have noticed, and for
@@ -132,12 +93,7 @@ impl Traffic {
             killed.elapsed() > secs(5) && self.haproxy.has_failed_probes(NODE)
         })
         .await;
-        let end = Instant::now();
-        until("the last replies", TIMEOUT * 2, async || {
-            !self.is_pending(end)
-        })
-        .await;
-        self.count(since, end)
+        self.client.count_since(since).await
     }
 
     /// Brings back the VM that was killed for `event`, and waits until lastcall has restored it.
@@ -176,46 +132,6 @@ impl Traffic {
         stage.vm.kill();
         self.count_to_the_end(since).await
     }
-
-    fn is_pending(&self, sent_before: Instant) -> bool {
-        let log = self.log.lock().unwrap();
-        log.iter()
-            .any(|(at, fate)| *at < sent_before && *fate == Fate::Pending)
-    }
-
-    fn count(&self, since: Instant, end: Instant) -> Count {
-        let log = self.log.lock().unwrap();
-        let sent = log.iter().filter(|(at, _)| (since..end).contains(at));
-        let with = |wanted| sent.clone().filter(|(_, fate)| *fate == wanted).count();
-        Count {
-            failed: with(Fate::Failed),
-            served_by_vm: with(Fate::ServedByVm),
-            sent: sent.count(),
-        }
-    }
-}
-
-/// Each request has a connection of its own, and none waits for another.
-async fn send(url: String, log: Log) {
-    let mut requests = JoinSet::new();
-    let mut ticks = tokio::time::interval(INTERVAL);
-    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
-    loop {
-        ticks.tick().await;
-        while requests.try_join_next().is_some() {}
-        let index = log.lock().unwrap().len();
-        log.lock().unwrap().push((Instant::now(), Fate::Pending));
-        let (request, log) = (http::client(None).get(&url).timeout(TIMEOUT), log.clone());
-        requests.spawn(async move {
-            let body = async { request.send().await?.error_for_status()?.text().await };
-            let fate = match body.await.as_deref().map(str::trim) {
-                Ok(SPARE) => Fate::ServedBySpare,
-                Ok("workload") => Fate::ServedByVm,
-                _ => Fate::Failed,
-            };
-            log.lock().unwrap()[index].1 = fate;
-        });
-    }
 }
 
 /// Tells Kubernetes of the second backend, as a Node that stays Ready while the task lives.
@@ -235,16 +151,5 @@ async fn register_spare(api: &Api) -> Task {
         "endpoints": [{"addresses": [HOST_IP], "nodeName": SPARE}],
     }))
     .await;
-    let api = api.clone();
-    task::spawn(async move {
-        loop {
-            api.apply(json!({
-                "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
-                "metadata": {"name": SPARE, "namespace": "kube-node-lease"},
-                "spec": {"holderIdentity": SPARE, "renewTime": format!("{:.6}", jiff::Timestamp::now())},
-            }))
-            .await;
-            tokio::time::sleep(secs(10)).await;
-        }
-    })
+    keep_ready(api, SPARE)
 }

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use lab::secs;
-use lab::traffic::{self, Count};
+use lab::client::Count;
+use lab::{secs, traffic};
 use tokio::time::sleep_until;
 
 use crate::figures::{Figures, Panel, Row, Samples, Unit};
