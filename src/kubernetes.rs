@@ -16,6 +16,7 @@ pub mod pdbs;
 pub mod pods;
 mod quantity;
 pub mod quotas;
+pub mod readiness;
 mod redact;
 pub mod released_pods;
 pub mod server_clock;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::pod::PodTermination;
 use crate::protocol::{AckResult, Edit, ItemRecord, Notice, Reason};
+use crate::readiness::ReadinessWrite;
 use crate::report::Report;
 use crate::task::Task;
 use crate::time::{Alarm, Moment, Now};
@@ -20,6 +21,8 @@ pub enum Action {
     Delete(PodTermination),
     /// Drop the unanswered requests for the pod with this UID, which is already terminating or gone.
     CancelRequests(String),
+    /// Take a pod out of its endpoints, or let it into them.
+    SetReadiness(ReadinessWrite),
     ReadPdbs {
         namespaces: Vec<String>,
     },
@@ -84,6 +87,12 @@ pub enum Observation {
         reason: &'static str,
         left: Duration,
     },
+    /// A pod is being taken out of its endpoints.
+    Withdrawing {
+        pod_name: String,
+    },
+    /// The API server does not let the agent write a pod's readiness, for this reason.
+    ReadinessRefused(String),
     /// A pod has a `lastcall/*` annotation that is ignored.
     BadAnnotation {
         pod_uid: String,

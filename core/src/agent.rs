@@ -16,6 +16,7 @@ mod node_changes;
 mod options;
 mod power_off;
 mod preview;
+mod readiness;
 
 mod resume;
 mod status;
@@ -32,6 +33,7 @@ use self::lock::ShutdownLock;
 use self::marks::MarkWriter;
 pub use self::options::{AgentOptions, Mode};
 use self::power_off::PowerOff;
+use self::readiness::ReadinessWriter;
 use self::synthetic::SyntheticWarning;
 use self::undo::UndoStack;
 use crate::action::{Decisions, Exit, Observation, Step};
@@ -63,6 +65,7 @@ pub struct AgentState {
     last_drain: Option<Notice>,
 
     marks: MarkWriter,
+    readiness: ReadinessWriter,
     request_limit: RequestLimit,
     undo: UndoStack,
     lock: ShutdownLock,
@@ -88,6 +91,7 @@ impl AgentState {
             drain: None,
             last_drain: None,
             marks: MarkWriter::default(),
+            readiness: ReadinessWriter::default(),
             request_limit: RequestLimit::default(),
             undo: UndoStack::default(),
             lock: ShutdownLock::default(),
@@ -159,6 +163,9 @@ impl AgentState {
                 self.request_limit.on_answer(&uid, verb);
                 self.tell_drain(|drain| drain.on_answer(now.mono, &uid, verb, answer));
             }
+            Input::ReadinessWritten { uid, answer } => {
+                self.on_readiness_written(now.mono, &uid, answer);
+            }
 
             Input::UnitTimeout { unit, limit } => {
                 self.seen.unit_timeouts.insert(unit, limit);
@@ -204,6 +211,7 @@ impl AgentState {
                 self.end_drain(&mut step);
                 self.restore(&mut step);
             }
+            self.write_readiness(&mut step);
         }
 
         let is_draining = self.is_draining();

@@ -30,6 +30,7 @@ mod stuck_pods;
 mod volumes;
 mod window;
 mod wishes;
+mod withdrawal;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -50,6 +51,7 @@ use self::phases::Phases;
 pub use self::request_limit::RequestLimit;
 use self::scope::Scope;
 use self::volumes::Volumes;
+use self::withdrawal::Withdrawals;
 use crate::action::{Action, Step};
 use crate::config::Settings;
 use crate::pod::{Answer, Pod, Verb};
@@ -66,6 +68,7 @@ pub struct Drain {
     pub id: String,
     /// When anyone may clear the notice. Only a simulation or a rehearsal has such a time.
     pub expires: Option<Timestamp>,
+    pub withdrawals: Withdrawals,
     settings: Arc<Settings>,
     standalone: bool,
     /// When the drain began, on the monotonic clock and on the clock of its warning.
@@ -95,6 +98,7 @@ impl Drain {
         Self {
             id,
             expires: None,
+            withdrawals: Withdrawals::default(),
             standalone,
             started: first.deadline.at(now),
             first_known: now,
@@ -206,6 +210,7 @@ impl Drain {
             self.phases.advance(step, &alive, start, self.terms.window);
             started_tasks = self.stop_due_items(step, seen, pending, limit);
         }
+        self.withdraw_staying_pods(step, seen);
         let time_is_up = step.reached(self.terms.verdict_at);
         if time_is_up && self.outcome().is_none() && seen.pods_error.is_none() {
             self.items.on_time_up(now, seen);

@@ -14,6 +14,7 @@ pub mod journal;
 pub mod pod;
 pub mod pod_preferences;
 pub mod protocol;
+pub mod readiness;
 pub mod reconciler;
 pub mod record;
 pub mod replace;

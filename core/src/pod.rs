@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use crate::config::PodAnnotation;
 use crate::protocol::Ending;
+use crate::readiness::Readiness;
 use crate::selector::{Labels, Selector};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,6 +34,7 @@ pub struct Pod {
     pub kills: Vec<String>,
     /// The pod has the condition `Ready`.
     pub ready: bool,
+    pub readiness: Readiness,
     /// The pod belongs to a Deployment, even if the controller has released it from its ReplicaSet.
     pub of_deployment: bool,
     pub pre_stop: PreStop,

@@ -7,12 +7,13 @@ use std::time::Duration;
 use lastcall_core::agent::{Input, WriteError};
 use lastcall_core::pod::{Answer, PodTermination, Verb};
 use lastcall_core::protocol::{Edit, Node};
+use lastcall_core::readiness::ReadinessWrite;
 use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
 use super::inbox::Inbox;
-use crate::kubernetes::{Kube, eviction, nodes, pdbs, volumes};
+use crate::kubernetes::{Kube, eviction, nodes, pdbs, readiness, volumes};
 
 /// Its `resourceVersion` makes a write safe to repeat.
 const REPEAT_WRITE: Duration = Duration::from_secs(2);
@@ -21,6 +22,7 @@ const REPEAT_WRITE: Duration = Duration::from_secs(2);
 const EVICTIONS_AT_ONCE: usize = 24;
 /// A slow eviction gives up its place after this long, so that it holds up no other.
 const PLACE_HELD: Duration = Duration::from_millis(300);
+const READINESS_WRITES_AT_ONCE: usize = 16;
 const CLAIM_LOOKUPS_AT_ONCE: usize = 4;
 
 pub struct ApiRequests {
@@ -28,6 +30,7 @@ pub struct ApiRequests {
     node: String,
     inbox: Inbox,
     eviction_places: Arc<Semaphore>,
+    readiness_places: Arc<Semaphore>,
     lookup_places: Arc<Semaphore>,
     /// The tasks that are evicting or deleting each pod, by its UID.
     pod_requests: HashMap<String, Vec<AbortHandle>>,
@@ -40,6 +43,7 @@ impl ApiRequests {
             node,
             inbox,
             eviction_places: Arc::new(Semaphore::new(EVICTIONS_AT_ONCE)),
+            readiness_places: Arc::new(Semaphore::new(READINESS_WRITES_AT_ONCE)),
             lookup_places: Arc::new(Semaphore::new(CLAIM_LOOKUPS_AT_ONCE)),
             pod_requests: HashMap::new(),
         }
@@ -79,6 +83,21 @@ impl ApiRequests {
         for task in self.pod_requests.remove(uid).unwrap_or_default() {
             task.abort();
         }
+    }
+
+    pub fn set_readiness(&self, write: ReadinessWrite) {
+        let kube = self.kube.clone();
+        let inbox = self.inbox.clone();
+        let places = self.readiness_places.clone();
+        tokio::spawn(async move {
+            let _place = places.acquire().await;
+            let answer = readiness::write(&kube, &write).await;
+            if let Answer::Failed(why) = &answer {
+                tracing::debug!(pod = write.name, "cannot write its readiness: {why}");
+            }
+            let uid = write.uid;
+            inbox.input(Input::ReadinessWritten { uid, answer });
+        });
     }
 
     pub fn read_pdbs(&self, namespaces: Vec<String>) {

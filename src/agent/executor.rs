@@ -61,6 +61,7 @@ fn send_request(api: &mut ApiRequests, action: Action) {
         Action::Evict(pod) => api.stop_pod(Verb::Evict, pod),
         Action::Delete(pod) => api.stop_pod(Verb::Delete, pod),
         Action::CancelRequests(uid) => api.cancel(&uid),
+        Action::SetReadiness(write) => api.set_readiness(write),
         Action::ReadPdbs { namespaces } => api.read_pdbs(namespaces),
         Action::ResolveClaim(claim) => api.resolve_claim(claim),
         _ => {}

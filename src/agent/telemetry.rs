@@ -130,6 +130,10 @@ impl Telemetry {
             } => {
                 info!("{pod_name} waits for {reason}, for at most {}", span(*left));
             }
+            Observation::Withdrawing { pod_name } => info!("{pod_name} leaves its endpoints"),
+            Observation::ReadinessRefused(why) => error!(
+                "cannot write a pod's readiness, so pods are not withdrawn and the gate lastcall/serving stays shut; apply this release's role and admission policy: {why}"
+            ),
             Observation::BadAnnotation {
                 pod_uid,
                 pod_name,

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::meta::{Condition, Meta, Owner};
+use super::readiness::{self, ReadinessGate};
 use super::watch::Wire;
 
 const DEFAULT_GRACE: i64 = 30;
@@ -44,6 +45,7 @@ struct Spec {
     priority_class_name: String,
     termination_grace_period_seconds: Option<i64>,
     tolerations: Vec<Toleration>,
+    readiness_gates: Vec<ReadinessGate>,
     volumes: Vec<Volume>,
     containers: Vec<ContainerSpec>,
     init_containers: Vec<ContainerSpec>,
@@ -185,6 +187,7 @@ impl From<WirePod> for Pod {
         let of_deployment = pod.is_of_deployment();
         let pre_stop = pod.pre_stop();
         let ready = pod.status.conditions.iter().any(|c| c.affirms("Ready"));
+        let readiness = readiness::read(&pod.spec.readiness_gates, &pod.status.conditions);
         let WirePod {
             metadata: meta,
             spec,
@@ -212,6 +215,7 @@ impl From<WirePod> for Pod {
             of_deployment,
             pre_stop,
             ready,
+            readiness,
             ignores_cordon,
             role,
             containers,

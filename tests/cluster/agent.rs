@@ -28,3 +28,4 @@ mod standalone;
 mod state_file;
 mod undo;
 mod verdict;
+mod withdrawal;

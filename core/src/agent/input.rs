@@ -62,6 +62,11 @@ pub enum Input {
         verb: Verb,
         answer: Answer,
     },
+    /// The result of a write to the readiness of the pod with this UID.
+    ReadinessWritten {
+        uid: String,
+        answer: Answer,
+    },
 
     /// How long systemd gives this unit to stop.
     UnitTimeout {

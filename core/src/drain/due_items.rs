@@ -91,10 +91,13 @@ impl Drain {
     ) -> Vec<Task> {
         let mut started_tasks = Vec::new();
         for (key, turn) in self.turns(step, seen, pending) {
+            let is_withdrawing =
+                self.awaits_withdrawal(step, &key, turn == Turn::Due, seen, pending);
             if let Some((pod, item)) = seen.pod_of(&key).zip(self.items.get_mut(&key)) {
                 let advice = self.advice.about(&pod.uid);
                 note_turn(step, item, turn, advice.starting || advice.hold.is_some());
                 if turn == Turn::Due
+                    && !is_withdrawing
                     && self
                         .evictions
                         .poll(step, pod, item, seen, &self.terms, limit)

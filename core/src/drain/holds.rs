@@ -25,7 +25,7 @@ pub enum Hold {
     /// storage plugin.
     #[strum(to_string = "the other pods' unmounts")]
     Unmount,
-    /// A Deployment's pod waits a moment, in case the controller wants to hold it.
+    /// A pod waits a moment, in case the controller wants to hold it or lets it be withdrawn.
     #[strum(to_string = "the controller's first answer")]
     FirstAnswer,
 }
@@ -97,7 +97,7 @@ impl<'a> Holds<'a> {
             Hold::Unmount => self.pending.unmounts && item.is_daemon_set,
             Hold::FirstAnswer => {
                 pod.is_some_and(|pod| pod.ready)
-                    && wishes.is_some_and(|wishes| wishes.offer.replace)
+                    && wishes.is_some_and(|wishes| wishes.offer.replace || wishes.offer.withdraw)
             }
         }
     }

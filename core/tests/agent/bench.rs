@@ -9,6 +9,7 @@ use lastcall_core::action::{Action, Observation};
 use lastcall_core::agent::{AgentOptions, AgentState, Input, UndoResult, WriteError};
 use lastcall_core::pod::{Answer, PodState, PodTermination, Selection, Verb};
 use lastcall_core::protocol::{Ack, Ending, Node, Notice, Outcome};
+use lastcall_core::readiness::{Change, Gate, ReadinessWrite};
 use lastcall_core::report::Report;
 use lastcall_core::selector::{Operator, Requirement, Selector};
 use lastcall_core::time::{Moment, Now};
@@ -192,6 +193,13 @@ impl Bench {
                 self.pods.insert(workload.pod.uid.clone(), workload);
             }
             Cue::ListPods => self.list_pods(),
+            Cue::KubeletSync => {
+                for Workload { pod, .. } in self.pods.values_mut() {
+                    pod.ready = matches!(pod.readiness.gate, Gate::Undeclared | Gate::Open);
+                    pod.readiness.made_unready = false;
+                }
+                self.list_pods();
+            }
             Cue::StaleList => self.feed(Input::NodeListed(Some(self.case.node.clone()))),
             Cue::Restart(delay) => {
                 self.start_agent();
@@ -259,6 +267,10 @@ impl Bench {
                     answer,
                 });
             }),
+            Action::SetReadiness(write) => self.after(latency, move |bench| {
+                let (answer, uid) = (bench.set_readiness(&write), write.uid);
+                bench.feed(Input::ReadinessWritten { uid, answer });
+            }),
             Action::ResolveClaim(claim) => {
                 let handle = self
                     .case
@@ -297,6 +309,25 @@ impl Bench {
             time: None,
         };
         self.change_node(|node| node.ack = Some(ack).into());
+    }
+
+    fn set_readiness(&mut self, write: &ReadinessWrite) -> Answer {
+        let Some(Workload { pod, .. }) = self.pods.get_mut(&write.uid) else {
+            return Answer::NotFound;
+        };
+        if self.case.read_only_pods {
+            return Answer::Refused("no".into());
+        }
+        pod.ready = matches!(write.change, Change::MakeReady | Change::OpenGate);
+        pod.readiness.made_unready = !pod.ready;
+        match write.change {
+            Change::CloseGate => pod.readiness.gate = Gate::Closed,
+            Change::OpenGate => pod.readiness.gate = Gate::Open,
+            Change::MakeUnready | Change::MakeReady => {}
+        }
+        let pod = pod.clone();
+        self.feed(Input::Pod(pod));
+        Answer::Accepted
     }
 
     fn stop(&mut self, stop: &PodTermination) -> Answer {

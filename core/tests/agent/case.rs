@@ -108,6 +108,8 @@ pub enum Cue {
     Edit(fn(&mut Node)),
     Schedule(Workload),
     ListPods,
+    /// The kubelet writes its own view of each pod's `Ready`.
+    KubeletSync,
     /// A list that was read before anything happened arrives.
     StaleList,
     /// A new agent, which hears of the Node and the pods after this long.
@@ -129,6 +131,8 @@ pub struct Case {
     pub task_time: u64,
     /// Every write to the Node is refused.
     pub read_only_node: bool,
+    /// Every write to a pod's readiness is refused.
+    pub read_only_pods: bool,
     /// Claims can be looked up.
     pub readable_claims: bool,
     /// A world slower than any real one, in which not even a kill ends a pod.
@@ -153,6 +157,7 @@ impl Case {
             unmount: 0,
             task_time: 1000,
             read_only_node: false,
+            read_only_pods: false,
             readable_claims: false,
             immortal: false,
             cues: Vec::new(),

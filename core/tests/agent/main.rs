@@ -14,3 +14,4 @@ mod seeds;
 mod timing;
 mod undo;
 mod way_back;
+mod withdrawal;

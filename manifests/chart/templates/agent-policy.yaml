@@ -44,6 +44,12 @@ spec:
       expression: {{ $labels | uniq | sortAlpha | toJson | squote }}
     - name: ownAnnotations
       expression: "['lastcall/notice', 'lastcall/host-moved']"
+    - name: conditions
+      expression: variables.new.status.?conditions.orValue([])
+    - name: oldConditions
+      expression: variables.old.status.?conditions.orValue([])
+    - name: ownConditions
+      expression: "['DisruptionTarget', 'Ready', 'lastcall/serving']"
   validations:
     - message: a lastcall agent needs a token that is bound to its pod
       expression: variables.node != ''
@@ -85,14 +91,20 @@ spec:
       expression: >-
         !(variables.target in ['pods', 'pods/status']) ||
         variables.old.spec.?nodeName.orValue('') == variables.node
-    - message: a lastcall agent may change nothing in a pod but the DisruptionTarget condition
+    - message: a lastcall agent may change nothing in a pod but the DisruptionTarget, Ready and lastcall/serving conditions
       expression: >-
         variables.target != 'pods/status' ||
         variables.labels == variables.oldLabels && variables.annotations == variables.oldAnnotations &&
         variables.new.status.all(k, k == 'conditions' || variables.new.status[?k] == variables.old.status[?k]) &&
         variables.old.status.all(k, k in variables.new.status) &&
-        variables.new.status.?conditions.orValue([]).filter(c, c.type != 'DisruptionTarget') ==
-        variables.old.status.?conditions.orValue([]).filter(c, c.type != 'DisruptionTarget')
+        variables.conditions.filter(c, !(c.type in variables.ownConditions)) ==
+        variables.oldConditions.filter(c, !(c.type in variables.ownConditions))
+    - message: a lastcall agent may make a pod Ready only if it has withdrawn the pod and its containers are ready
+      expression: >-
+        variables.target != 'pods/status' ||
+        !variables.conditions.exists(c, c.type == 'Ready' && c.status == 'True' && !(c in variables.oldConditions)) ||
+        variables.oldConditions.exists(c, c.type == 'Ready' && c.?reason.orValue('') == 'WithdrawnByLastcall') &&
+        variables.oldConditions.exists(c, c.type == 'ContainersReady' && c.status == 'True')
     # The controller acts on PreemptScheduled Events about Nodes.
     - message: a lastcall agent may record Events only about pods and its own Node
       expression: >-

@@ -23,7 +23,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # To set DisruptionTarget before such a delete.
+  # To set DisruptionTarget before such a delete, and to withdraw a pod from its endpoints.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]

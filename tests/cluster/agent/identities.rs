@@ -94,7 +94,7 @@ async fn a_kubelets_identity_drains_overrides_and_restores_without_the_taint_it_
 }
 
 /// The kubeconfig of a user who may do everything to `resources`, and nothing else.
-async fn allowed_only(rig: &Rig, resources: Value) -> std::path::PathBuf {
+pub async fn allowed_only(rig: &Rig, resources: Value) -> std::path::PathBuf {
     let (name, group) = (&rig.node.name, "rbac.authorization.k8s.io");
     let object = |kind| json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": {"name": name}});
     let (mut role, mut binding) = (object("ClusterRole"), object("ClusterRoleBinding"));

@@ -134,6 +134,27 @@ async fn an_agent_stops_only_its_own_pods_except_by_eviction() {
     ] {
         refused(status(&node, body).await, "but the DisruptionTarget");
     }
+    let ready = |value, reason| json!({"status": {"conditions": [{"type": "Ready", "status": value, "reason": reason}]}});
+    let withdrawn = ready("False", "WithdrawnByLastcall");
+    refused(status(&other, withdrawn.clone()).await, elsewhere);
+    allowed(status(&node, withdrawn.clone()).await);
+    allowed(status(&node, ready("True", "")).await);
+    allowed(status(&node, condition("lastcall/serving")).await);
+    // The agent cannot overrule a failing probe, even by way of a withdrawal.
+    let failing =
+        json!({"status": {"conditions": [{"type": "ContainersReady", "status": "False"}]}});
+    let path = format!("{}/status", node.pod_path("a"));
+    allowed(
+        installed()
+            .await
+            .request("PATCH", &path, STRATEGIC, &failing)
+            .await,
+    );
+    allowed(status(&node, withdrawn).await);
+    refused(
+        status(&node, ready("True", "")).await,
+        "may make a pod Ready only",
+    );
     allowed(status(&node, condition("DisruptionTarget")).await);
     allowed(delete(&node).await);
     allowed(evict(&node, "b").await);
