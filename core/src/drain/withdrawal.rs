@@ -19,6 +19,8 @@ use crate::time::Moment;
 
 /// The kubelet puts its own `Ready` back this often, so no longer withdrawal is free of gaps.
 const KUBELET_RESTORES_EVERY: Duration = Duration::from_secs(10);
+/// The controller's word may lag this far behind the ack, or behind a pod's readiness.
+const ADVICE_LAG: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, Default)]
 pub struct Withdrawals {
@@ -35,6 +37,8 @@ struct Withdrawal {
     since: Moment,
     has_been_out: bool,
     has_started_over: bool,
+    /// When the controller took its grant back.
+    revoked_at: Option<Moment>,
 }
 
 impl Withdrawal {
@@ -43,6 +47,7 @@ impl Withdrawal {
             since,
             has_been_out: false,
             has_started_over: false,
+            revoked_at: None,
         }
     }
 
@@ -55,6 +60,13 @@ impl Withdrawal {
             self.has_started_over = true;
         }
         self.has_been_out |= !pod.ready;
+    }
+
+    /// The kubelet's writes can cost a pod its grant for a moment, which is no reason to give it back.
+    fn is_revoked(&mut self, step: &mut Step, is_granted: bool) -> bool {
+        let since = self.revoked_at.unwrap_or(step.now.mono);
+        self.revoked_at = (!is_granted).then_some(since);
+        !is_granted && step.reached(since + ADVICE_LAG)
     }
 
     /// A pod that cannot be evicted would otherwise be idle until its last moment.
@@ -100,19 +112,25 @@ impl Drain {
         let limits = holds.ends(Hold::Replacement, item).into_iter();
         let latest = limits.chain(for_freeze).min().unwrap_or(now);
         let advice = self.advice.about(&pod.uid);
-        let is_needed = advice.hold.is_some() || (pending.ack && holds.waits_for_ack(key));
-        let is_allowed = advice.withdraw && (is_due || !is_needed);
+        let waits_for_ack = holds.waits_for_ack(key);
+        let is_needed = !is_due && (advice.hold.is_some() || pending.ack && waits_for_ack);
+        let is_being_evicted = item.requests.evict.may_have_worked();
 
         let Some(withdrawal) = self.withdrawals.to_stop.get_mut(&pod.uid) else {
+            if is_needed || is_being_evicted || !(pod.ready || pod.readiness.is_withdrawn()) {
+                return false;
+            }
+            if !advice.withdraw {
+                // The controller grants nothing to a `Local` Service's pod until it has seen its own ack.
+                let acked = self.ack.received().filter(|_| waits_for_ack);
+                return acked.is_some_and(|(_, at)| !step.reached(latest.min(*at + ADVICE_LAG)));
+            }
             // A pod whose phase starts too late for a wait is withdrawn ahead of its phase.
-            let begins = is_allowed
-                && (pod.ready || pod.readiness.is_withdrawn())
-                && !item.requests.evict.may_have_worked()
-                && if is_due {
-                    now < latest
-                } else {
-                    step.reached(latest - time)
-                };
+            let begins = if is_due {
+                now < latest
+            } else {
+                step.reached(latest - time)
+            };
             if begins {
                 let withdrawal = Withdrawal::new(now);
                 self.withdrawals.to_stop.insert(pod.uid.clone(), withdrawal);
@@ -125,12 +143,11 @@ impl Drain {
             self.withdrawals.abandon(&pod.uid);
             return false;
         }
-        // A pod that is about to be evicted stays out, whatever the controller now says.
-        if !is_due && !is_allowed {
-            self.withdrawals.to_stop.remove(&pod.uid);
+        if is_being_evicted {
             return false;
         }
-        if item.requests.evict.may_have_worked() {
+        if is_needed || withdrawal.is_revoked(step, advice.withdraw) {
+            self.withdrawals.to_stop.remove(&pod.uid);
             return false;
         }
         withdrawal.follow(now, pod, time);

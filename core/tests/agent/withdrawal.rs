@@ -76,7 +76,10 @@ fn a_pod_whose_phase_starts_late_is_withdrawn_ahead_of_it() {
 #[test]
 fn a_serving_pod_is_not_withdrawn_before_the_ack() {
     let case = granted(CONFIG, [server("a", 0, 30).serving()]).ack_after(4000);
-    expect(case, &[(4000, MakeUnready)], 7000);
+    expect(case.clone(), &[(4000, MakeUnready)], 7000);
+    let denied = case.at(300, DENY);
+    expect(denied.clone().at(4100, GRANT), &[(4100, MakeUnready)], 7100);
+    expect(denied, &[], 4500);
 }
 
 #[test]
@@ -124,13 +127,14 @@ fn a_cancelled_notice_gives_the_pod_back_even_across_a_restart() {
 }
 
 #[test]
-fn a_pod_serves_again_if_it_is_held_or_its_eviction_is_refused() {
+fn a_pod_serves_again_if_it_is_held_or_loses_its_grant_or_its_eviction_is_refused() {
     let held = granted(CONFIG, [server("a", 0, 30)]).at(1000, HOLD);
     expect(held, &[(200, MakeUnready), (1000, MakeReady)], 14_800);
     let refused = granted(CONFIG, [server("a", 0, 10).refused_until(NEVER)]);
     expect(refused, &[(200, MakeUnready), (3200, MakeReady)], 3200);
     let revoked = granted(CONFIG, [server("a", 0, 30)]).at(1000, DENY);
-    expect(revoked, &[(200, MakeUnready)], 3200);
+    expect(revoked.clone().at(1100, GRANT), &[(200, MakeUnready)], 3200);
+    expect(revoked, &[(200, MakeUnready), (1500, MakeReady)], 1500);
 }
 
 #[test]
