@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use lastcall_core::pod::{Pod, PodState, PreStop, Role};
 use lastcall_core::protocol::{APP_LABEL, COMPONENT_LABEL, Ending};
+use lastcall_core::readiness::Readiness;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -187,7 +188,7 @@ impl From<WirePod> for Pod {
         let of_deployment = pod.is_of_deployment();
         let pre_stop = pod.pre_stop();
         let ready = pod.status.conditions.iter().any(|c| c.affirms("Ready"));
-        let readiness = readiness::read(&pod.spec.readiness_gates, &pod.status.conditions);
+        let readiness = pod.readiness();
         let WirePod {
             metadata: meta,
             spec,
@@ -236,6 +237,10 @@ impl WirePod {
             .container_statuses
             .iter()
             .chain(&status.init_container_statuses)
+    }
+
+    fn readiness(&self) -> Readiness {
+        readiness::read(&self.spec.readiness_gates, &self.status.conditions)
     }
 
     fn running_container_ids(&self) -> Vec<String> {

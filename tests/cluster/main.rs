@@ -14,3 +14,4 @@ mod rehearse;
 mod replace;
 mod restore;
 mod stand_ins;
+mod withdrawal;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::survey::{Case, Fleet};
-use super::withdrawal::Withdrawals;
+use super::withdrawal::{Grant, Withdrawals};
 use super::{budget_wait, hold};
-use crate::protocol::PodAdvice;
+use crate::protocol::{HoldReason, PodAdvice};
 use crate::time::Alarm;
 
 /// The advice for one node's pods.
@@ -24,7 +24,7 @@ pub fn by_node<'a>(
     alarm: &mut Alarm,
 ) -> BTreeMap<&'a str, NodeAdvice> {
     let mut offered: Vec<_> = cases.iter().filter(|case| case.offer.is_some()).collect();
-    offered.sort_by_key(|case| !standing_advice(case).withdraw);
+    offered.sort_by_key(|case| !has_grant(case));
     let mut withdrawals = Withdrawals::default();
     let mut nodes = BTreeMap::<_, NodeAdvice>::new();
     for case in offered {
@@ -34,12 +34,15 @@ pub fn by_node<'a>(
             let released = case.pod.is_released();
             let is_released = released || releasing.contains(case.pod.uid.as_str());
             let hold = hold::reason(case, is_released, fleet, alarm);
+            let grant = match hold {
+                Some(_) => Grant::Denied,
+                None => withdrawals.grant(case, has_grant(case), fleet),
+            };
             PodAdvice {
-                hold,
+                hold: hold.or((grant == Grant::Queued).then_some(HoldReason::Budget)),
                 starting: budget_wait::replacement_is_starting(case, fleet),
                 released: released && case.pod.is_active(),
-                withdraw: hold.is_none()
-                    && withdrawals.grant(case, standing.withdraw, fleet, alarm),
+                withdraw: grant == Grant::Given,
             }
         } else {
             standing
@@ -51,6 +54,11 @@ pub fn by_node<'a>(
         }
     }
     nodes
+}
+
+/// The kubelet makes a withdrawn pod Ready for a moment, which can cost it the grant on the Node.
+fn has_grant(case: &Case) -> bool {
+    case.pod.is_withdrawn || standing_advice(case).withdraw
 }
 
 /// What the Node says of the pod now.

@@ -46,10 +46,15 @@ impl<'a> Fleet<'a> {
         is_deleted || self.leaving.contains(&Fingerprint::of(&pod.node))
     }
 
+    /// Whether an endpoint is off the draining nodes.
+    pub fn stays(&self, endpoint: &Endpoint) -> bool {
+        !self.leaving.contains(&endpoint.node)
+    }
+
     /// Whether an endpoint is off the draining nodes, and has been ready long enough to get traffic.
     pub fn can_count_on(&self, endpoint: &Endpoint, alarm: &mut Alarm) -> bool {
         let has_settled = |since| alarm.reached(since + ENDPOINT_SETTLES);
-        !self.leaving.contains(&endpoint.node) && endpoint.since.is_none_or(has_settled)
+        self.stays(endpoint) && endpoint.since.is_none_or(has_settled)
     }
 }
 

@@ -4,58 +4,85 @@
 use std::collections::BTreeMap;
 
 use super::survey::{Case, Fleet};
-use crate::time::Alarm;
 use crate::workloads::Service;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grant {
+    Given,
+    Denied,
+    /// Other pods' withdrawals take up the budget. Its status may not show that yet, so evicting this
+    /// pod now could break it.
+    Queued,
+}
 
 /// The grants of one pass. A withdrawn pod is not Ready, and so spends its budget with no eviction.
 #[derive(Default)]
 pub struct Withdrawals<'a> {
-    /// How many Ready pods have a grant, by their budget's namespace and name.
-    spent: BTreeMap<(&'a str, &'a str), u32>,
+    /// The grants so far, by their budget's namespace and name.
+    granted: BTreeMap<(&'a str, &'a str), Granted>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Granted {
+    still_ready: u32,
+    all: u32,
+    /// Only these give their place up again before the VM goes.
+    to_be_stopped: u32,
 }
 
 impl<'a> Withdrawals<'a> {
     /// Pods that already have a grant must be asked about first, so that they keep it.
-    pub fn grant(
-        &mut self,
-        case: &Case<'a>,
-        has_grant: bool,
-        fleet: &Fleet,
-        alarm: &mut Alarm,
-    ) -> bool {
+    pub fn grant(&mut self, case: &Case<'a>, has_grant: bool, fleet: &Fleet) -> Grant {
         let is_wanted = case.pod.is_active() && case.offer.is_some_and(|offer| offer.withdraw);
+        let is_ready = case.pod.is_ready();
         let mut services = case.services.iter();
         if !is_wanted
+            || !(is_ready || has_grant)
             || case.services.is_empty()
-            || !services.all(|service| can_spare(service, case, fleet, alarm))
+            || !services.all(|service| can_spare(service, case, fleet))
         {
-            return false;
-        }
-        if !case.pod.is_ready() {
-            return has_grant;
+            return Grant::Denied;
         }
         let namespace = case.pod.namespace.as_str();
         let budgets = || case.budgets.iter().map(|covering| covering.budget);
-        let has_room = budgets().all(|budget| {
-            let spent = self.spent.get(&(namespace, &budget.name));
-            spent.copied().unwrap_or(0) < budget.allowed
-        });
-        for budget in budgets().filter(|_| has_room) {
-            *self.spent.entry((namespace, &budget.name)).or_default() += 1;
+        for budget in budgets().filter(|_| is_ready) {
+            let granted = self.granted.get(&(namespace, &budget.name));
+            let granted = granted.copied().unwrap_or_default();
+            // A budget's status lags behind its pods, so a new grant also counts those that are already out.
+            let spent = if has_grant {
+                granted.still_ready
+            } else {
+                granted.all
+            };
+            if spent >= budget.allowed {
+                let takes_turns = granted.to_be_stopped > 0 && case.is_to_be_stopped();
+                return if takes_turns {
+                    Grant::Queued
+                } else {
+                    Grant::Denied
+                };
+            }
         }
-        has_room
+        for budget in budgets() {
+            let granted = self.granted.entry((namespace, &budget.name)).or_default();
+            granted.still_ready += u32::from(is_ready);
+            granted.all += 1;
+            granted.to_be_stopped += u32::from(case.is_to_be_stopped());
+        }
+        Grant::Given
     }
 }
 
-fn can_spare(service: &Service, case: &Case, fleet: &Fleet, alarm: &mut Alarm) -> bool {
+fn can_spare(service: &Service, case: &Case, fleet: &Fleet) -> bool {
     let acked = case.node.and_then(|node| node.ack.get());
     let is_acked = acked.zip(case.notice).is_some_and(|(a, n)| a.id == n.id);
     match service.spec() {
         // Such a Service keeps the pod as an endpoint, so it loses nothing.
         Some(spec) if spec.publishes_unready => true,
         Some(spec) if spec.is_local && !is_acked => false,
+        // The other endpoint need not have settled, since a proxy that lags still reaches this pod.
         _ => service
             .ready_endpoints()
-            .any(|endpoint| fleet.can_count_on(endpoint, alarm)),
+            .any(|endpoint| fleet.stays(endpoint)),
     }
 }

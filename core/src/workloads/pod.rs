@@ -20,6 +20,8 @@ pub struct WorkloadPod {
     /// The value of `lastcall/released`, which is the id of the notice that led to the release.
     pub released_for: Option<String>,
     pub lifecycle: Lifecycle,
+    /// The agent has taken the pod out of its endpoints.
+    pub is_withdrawn: bool,
     /// A container mounts a PersistentVolumeClaim, and may write to it.
     pub has_writable_claim: bool,
     /// What a copy of the pod would count against a ResourceQuota.

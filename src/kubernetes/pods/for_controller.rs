@@ -17,6 +17,7 @@ impl From<WirePod> for WorkloadPod {
         Self {
             ownership: pod.ownership(),
             lifecycle: pod.lifecycle(),
+            is_withdrawn: pod.readiness().is_withdrawn(),
             has_writable_claim: pod.has_writable_claim(),
             usage: pod.usage(),
             uid: pod.metadata.uid,
