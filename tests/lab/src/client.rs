@@ -20,7 +20,8 @@ const TIMEOUT: Duration = secs(10);
 enum Fate {
     Pending,
     ServedByVm,
-    ServedBySpare,
+    /// The reply came at this moment.
+    ServedBySpare(Instant),
     Failed,
 }
 
@@ -83,6 +84,15 @@ impl Client {
         served.map(|(at, _)| *at).collect()
     }
 
+    pub fn first_reply_from_spare(&self) -> Option<Instant> {
+        let log = self.log.lock().unwrap();
+        let replies = log.iter().filter_map(|(_, fate)| match fate {
+            Fate::ServedBySpare(at) => Some(*at),
+            _ => None,
+        });
+        replies.min()
+    }
+
     fn is_pending(&self, sent_before: Instant) -> bool {
         let log = self.log.lock().unwrap();
         log.iter()
@@ -115,7 +125,7 @@ async fn send(url: String, log: Log) {
         requests.spawn(async move {
             let body = async { request.send().await?.error_for_status()?.text().await };
             let fate = match body.await.as_deref().map(str::trim) {
-                Ok(SPARE) => Fate::ServedBySpare,
+                Ok(SPARE) => Fate::ServedBySpare(Instant::now()),
                 Ok("workload") => Fate::ServedByVm,
                 _ => Fate::Failed,
             };

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 
 use crate::client::{Client, SPARE};
 use crate::http::{self, Server};
-use crate::kubelet::Kubelet;
+use crate::kubelet::{Kubelet, STARTS};
 use crate::net::{self, BRIDGE, HOST_IP};
 use crate::objects::{Node, Pod};
 use crate::task::{self, Task};
-use crate::wait::secs;
+use crate::wait::{secs, until};
 use crate::workload::Workloads;
 use crate::{Api, Cluster, Process};
 
@@ -56,6 +56,10 @@ impl Survivor {
         let patch = json!({"spec": {"unschedulable": cordoned}});
         let path = format!("/api/v1/nodes/{SURVIVOR}");
         self.api.patch(&path, patch).await;
+        until("the cordon's taint to follow", secs(30), async || {
+            self.api.get(&path).await["spec"]["taints"].is_null() != cordoned
+        })
+        .await;
     }
 
     /// A pod that serves HTTP on either node. On the VM it stops listening at SIGTERM, and exits after `needs`.
@@ -65,6 +69,20 @@ impl Survivor {
         let port = self.server.address().port().to_string();
         command.as_array_mut().unwrap().push(port.into());
         pod
+    }
+
+    /// Creates a Deployment with one replica of `pod`. The stand-in kubelet takes `starts` to make it Ready.
+    pub async fn deploy(&self, pod: Pod, starts: Duration) {
+        let Pod(mut pod) = pod.annotation(STARTS, &starts.as_millis().to_string());
+        let name = pod["metadata"]["name"].take();
+        let template = json!({"metadata": pod["metadata"], "spec": pod["spec"]});
+        self.api
+            .create(json!({
+                "apiVersion": "apps/v1", "kind": "Deployment",
+                "metadata": {"name": name, "namespace": "default"},
+                "spec": {"selector": {"matchLabels": {"app": name}}, "template": template},
+            }))
+            .await;
     }
 
     /// Creates a ClusterIP Service for the servers labelled `app=APP`, and starts a client of it.

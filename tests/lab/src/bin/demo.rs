@@ -2,18 +2,24 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::Parser;
+use lab::client::Client;
 use lab::imds::{Announced, Event};
 use lab::stage::{NODE, Stage};
+use lab::survivor::Survivor;
 use lab::traffic::{self, Traffic};
 use lab::workload::Report;
-use lab::{marks, millis, secs};
+use lab::{marks, millis, secs, until};
 
+/// A Deployment with one replica, behind a ClusterIP Service.
+const SHOP: &str = "shop";
+const SHOP_STARTS: Duration = secs(8);
 /// Name, priority, and the seconds it needs after SIGTERM.
-const WORKLOADS: [(&str, Option<i32>, u64); 3] = [
+const WORKLOADS: [(&str, Option<i32>, u64); 4] = [
     ("batch", Some(0), 15),
+    (SHOP, Some(0), 1),
     ("web", Some(1000), 3),
     ("dns", None, 1),
 ];
@@ -28,8 +34,12 @@ struct Args {
 async fn main() -> ExitCode {
     let mut stage = traffic::stage(Args::parse().lastcall).await;
     let traffic = Traffic::start(&stage).await;
+    let survivor = Survivor::start(&stage.cluster).await;
+    let shop = survivor.server(&stage.workloads, SHOP, secs(1));
+    survivor.deploy(shop, SHOP_STARTS).await;
+    let bare = WORKLOADS.into_iter().filter(|(name, ..)| *name != SHOP);
     stage
-        .run(WORKLOADS.map(|(name, priority, needs)| {
+        .run(bare.map(|(name, priority, needs)| {
             let pod = match name {
                 "web" => traffic::web(&stage, secs(needs)),
                 _ => stage.workloads.pod(name, secs(needs)),
@@ -40,30 +50,62 @@ async fn main() -> ExitCode {
             }
         }))
         .await;
-    let since = traffic.wait_steady().await;
+    let client = survivor.client_of(SHOP).await;
+    let (shop_since, since) = tokio::join!(client.wait_steady(), traffic.wait_steady());
+    survivor.set_cordoned(false).await;
 
     println!(
-        "\nNode {NODE} runs {} workloads, and web gets requests through HAProxy. Azure now takes its VM back.\n",
+        "
+Node {NODE} runs {} workloads.
+  shop is a Deployment with one replica, which takes {SHOP_STARTS:?} to start. A client on another node calls its ClusterIP.
+  web gets requests from outside, through HAProxy.
+Azure now takes the node's VM back.
+",
         WORKLOADS.len()
     );
     let event = stage.imds.announce(Event::new("Preempt", secs(30)));
     show(&event, event.at, "azure", "Preempt, with 30 s of notice");
-    narrate(&stage, &event).await;
+    narrate(&stage, &client, &event).await;
     stage.vm.kill();
     show(&event, Instant::now(), "azure", "the VM is killed");
 
     let with = traffic.count_to_the_end(since).await;
+    let shop_with = client.count_since(shop_since).await;
     let all_clean = summarise(&stage, &event);
-    println!("{with}.\n\nNow the VM comes back, and is evicted again without lastcall.\n");
+    println!(
+        "shop: {shop_with}. web: {with}.\n\nNow the VM comes back, and is evicted again without lastcall.\n"
+    );
 
     traffic.bring_back(&mut stage, &event).await;
+    move_shop_back(&stage, &survivor).await;
+    let shop_since = client.wait_steady().await;
+    survivor.set_cordoned(false).await;
     let without = traffic.evict_without_lastcall(&mut stage).await;
-    println!("\nWith lastcall:     {with}\nWithout lastcall:  {without}");
-    if all_clean && with.failed == 0 {
+    let shop_without = client.count_since(shop_since).await;
+    println!(
+        "
+shop, with lastcall:     {shop_with}
+shop, without lastcall:  {shop_without}, and it is still down
+web, with lastcall:      {with}
+web, without lastcall:   {without}"
+    );
+    if all_clean && with.failed == 0 && shop_with.failed == 0 {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
     }
+}
+
+async fn move_shop_back(stage: &Stage, survivor: &Survivor) {
+    survivor.set_cordoned(true).await;
+    let pods = format!("/api/v1/namespaces/default/pods?labelSelector=app={SHOP}");
+    stage.cluster.delete(&pods).await;
+    until("shop to leave the other node", secs(30), async || {
+        let pods = stage.cluster.list(&pods).await;
+        pods.iter().all(|pod| pod["spec"]["nodeName"] == NODE)
+    })
+    .await;
+    stage.workloads.wait_running(SHOP, secs(180)).await;
 }
 
 fn show(event: &Announced, at: Instant, who: &str, what: &str) {
@@ -75,10 +117,10 @@ fn since(event: &Announced, at: Instant) -> String {
 }
 
 /// Prints what happens, as it happens, until the deadline.
-async fn narrate(stage: &Stage, event: &Announced) {
+async fn narrate(stage: &Stage, client: &Client, event: &Announced) {
     let mut shown = 0;
     while Instant::now() < event.deadline {
-        let timeline = timeline(stage, event.at);
+        let timeline = timeline(stage, client, event.at);
         for (at, who, what) in &timeline[shown..] {
             show(event, *at, who, what);
         }
@@ -88,7 +130,7 @@ async fn narrate(stage: &Stage, event: &Announced) {
 }
 
 /// When, who and what, oldest first.
-fn timeline(stage: &Stage, start: Instant) -> Vec<(Instant, String, String)> {
+fn timeline(stage: &Stage, client: &Client, start: Instant) -> Vec<(Instant, String, String)> {
     // Cut off first, so that a later call only ever adds to the end.
     let end = Instant::now();
     let mut timeline = Vec::new();
@@ -115,6 +157,14 @@ fn timeline(stage: &Stage, start: Instant) -> Vec<(Instant, String, String)> {
     }
     for line in stage.agent_log.lines() {
         add(line.at, "agent", without_time(&line.text).into());
+    }
+    for line in stage.controller.iter().flat_map(|it| it.lines()) {
+        if line.text.contains(SHOP) {
+            add(line.at, "controller", without_time(&line.text).into());
+        }
+    }
+    if let Some(at) = client.first_reply_from_spare() {
+        add(at, SHOP, "the replacement serves its first request".into());
     }
     for report in stage.workloads.reports() {
         for (at, what) in [
