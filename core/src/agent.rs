@@ -34,6 +34,7 @@ use self::marks::MarkWriter;
 pub use self::options::{AgentOptions, Mode};
 use self::power_off::PowerOff;
 use self::readiness::ReadinessWriter;
+pub use self::preview::Assumptions;
 use self::synthetic::SyntheticWarning;
 use self::undo::UndoStack;
 use crate::action::{Decisions, Exit, Observation, Step};

@@ -32,7 +32,7 @@ mod window;
 mod wishes;
 mod withdrawal;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -55,7 +55,7 @@ use self::withdrawal::Withdrawals;
 use crate::action::{Action, Step};
 use crate::config::Settings;
 use crate::pod::{Answer, Pod, Verb};
-use crate::protocol::{Ending, Notice, Outcome};
+use crate::protocol::{Ending, Holds, Notice, Outcome, PodAdvice};
 use crate::task::Task;
 use crate::time::{Moment, Now};
 use crate::warning::ActiveWarning;
@@ -257,6 +257,18 @@ impl Drain {
         if let Some(item) = self.items.get_mut(&ItemKey::Pod(uid.into())) {
             self.evictions.on_answer(now, uid, item, verb, answer);
         }
+    }
+
+    /// Lets a preview play a controller that answers as late as it may. Until then, it says when.
+    pub fn assume_advice(
+        &mut self,
+        now: Moment,
+        pods: &BTreeMap<String, PodAdvice>,
+    ) -> Option<Moment> {
+        self.advice.assume(now, || Holds {
+            id: self.id.clone(),
+            pods: pods.clone(),
+        })
     }
 
     /// Takes in the last state of a pod that has left the API.

@@ -18,6 +18,7 @@ mod answers;
 mod budget_wait;
 pub mod cleanup;
 pub mod eligibility;
+mod foresee;
 mod hold;
 mod messages;
 mod notify;
@@ -30,6 +31,10 @@ mod sweep;
 mod undecided;
 mod withdrawal;
 
+pub use foresee::Verdict;
+pub(crate) use foresee::verdicts;
 pub use messages::{Output, PodChange, PodWrite, Reply, Request};
 pub use reconciler::Replacer;
+pub use release::Need;
 pub use survey::Fleet;
+pub(crate) use survey::{Case, CoveringBudget};

@@ -1,5 +1,6 @@
 //! An account of one drain, real or previewed, with nothing left out.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::protocol::{ItemRecord, Notice, Outcome, PodOffer};
@@ -22,6 +23,10 @@ pub struct Row {
     pub record: ItemRecord,
     /// The item's own grace period. A command has none.
     pub own_grace: Option<Duration>,
+    /// The time that the pod has shown that it needs after SIGTERM, if it has.
+    pub needs: Option<Duration>,
+    /// How long after the start the item began to stop, if it has.
+    pub stopped_after: Option<Duration>,
     pub waits_for_ack: bool,
     pub has_volume: bool,
     /// How long after the start the pod is deleted, if its evictions are still refused.
@@ -50,6 +55,12 @@ pub struct LeftAlone {
 }
 
 impl Report {
+    /// The rows of the pods, by `namespace/name`.
+    pub fn pod_rows(&self) -> BTreeMap<&str, &Row> {
+        let pods = self.rows.iter().filter(|row| row.record.kind.is_pod());
+        pods.map(|row| (row.record.name.as_str(), row)).collect()
+    }
+
     pub fn outcome(&self) -> Option<Outcome> {
         self.notice.progress.as_ref()?.outcome
     }

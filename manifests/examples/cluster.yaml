@@ -1,5 +1,5 @@
 # A made-up cluster, cut down to the fields that `lastcall plan` and `lastcall check` read.
-# Save your own with: kubectl get nodes,pods,pdb,services,endpointslices -A -o yaml
+# Save your own with: kubectl get nodes,pods,pdb,services,endpointslices,deployments,quota -A -o yaml
 apiVersion: v1
 kind: List
 items:
@@ -25,14 +25,28 @@ items:
       allocatable: {cpu: "4"}
       conditions: [{type: Ready, status: "True"}]
 
+  - apiVersion: apps/v1
+    kind: Deployment
+    metadata: {name: web, namespace: shop}
+    spec: {replicas: 2, selector: {matchLabels: {app: web}}}
   - apiVersion: v1
     kind: Pod
-    metadata: {name: web-1, namespace: shop, labels: {app: web}}
+    metadata:
+      name: web-1
+      namespace: shop
+      labels: {app: web, pod-template-hash: 5d9c}
+      ownerReferences: [{kind: ReplicaSet, name: web-5d9c, controller: true}]
     spec: {nodeName: spot-0, terminationGracePeriodSeconds: 5}
+    status: {conditions: [{type: Ready, status: "True"}]}
   - apiVersion: v1
     kind: Pod
-    metadata: {name: web-2, namespace: shop, labels: {app: web}}
+    metadata:
+      name: web-2
+      namespace: shop
+      labels: {app: web, pod-template-hash: 5d9c}
+      ownerReferences: [{kind: ReplicaSet, name: web-5d9c, controller: true}]
     spec: {nodeName: regular-0, terminationGracePeriodSeconds: 5}
+    status: {conditions: [{type: Ready, status: "True"}]}
   - apiVersion: v1
     kind: Pod
     metadata: {name: worker-1, namespace: shop, labels: {app: worker}}

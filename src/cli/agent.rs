@@ -110,7 +110,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
 
 fn show_preview(report: &Report) {
     logging::flush();
-    print(&report::foreseen(report));
+    print(&report::dry_run(report));
 }
 
 fn show_result(report: &Report) {

@@ -1,5 +1,9 @@
 //! `lastcall rehearse`: a real drain by the running agent and controller, on a made-up notice.
 
+mod gaps;
+mod impact;
+mod overrides;
+
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::time::Duration;
@@ -8,10 +12,13 @@ use anyhow::{Context, bail};
 use jiff::Timestamp;
 use lastcall_core::protocol::{self, Ack, AckResult, Marks, Node, Notice, Outcome, Reason, Source};
 use lastcall_core::text::{printable, span};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
+use self::gaps::Meter;
+use self::impact::Impact;
+use self::overrides::Refusals;
 use super::{ClusterArgs, Output, Verdict, print, report, say};
 use crate::kubernetes::nodes::{self, WireNode};
 use crate::kubernetes::server_clock::ServerClock;
@@ -46,6 +53,7 @@ struct Rehearsal {
     notice: Notice,
     marked: Instant,
     ack: Option<SeenAck>,
+    refusals: Refusals,
     /// The lines of progress already printed. Each update of the Node repeats the earlier ones.
     shown: BTreeSet<String>,
 }
@@ -73,10 +81,13 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             .context("cannot read the cluster's time")
     };
     check_is_free(&node, read_clock().await?.now())?;
+    let forecast = impact::predict(&kube, name, args.notice).await;
     if !args.yes && !confirm(&node.name, args.notice)? {
         say("Nothing was done.");
         return Ok(Verdict::Fine);
     }
+    let services = forecast.iter().flat_map(|it| it.services.clone());
+    let mut meter = Meter::start(&kube, services.collect()).await;
     let mut signals = signals::Listener::new()?;
     // The question may have been open for long, and a laptop may have slept meanwhile.
     let clock = read_clock().await?;
@@ -91,6 +102,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         notice,
         marked: Instant::now(),
         ack: None,
+        refusals: Refusals::default(),
         shown: BTreeSet::new(),
     };
     let marks = Marks {
@@ -114,6 +126,8 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         Err(error) => Some(error.to_string()),
     };
 
+    let followed = rehearsal.marked.elapsed();
+    // The node is restored first, since a pod may have nowhere else to go.
     let restored = rehearsal.restore(&kube, name).await;
     match &restored {
         Ok(true) => say(
@@ -125,9 +139,27 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             span(protocol::SYNTHETIC_LINGER)
         )),
     }
+    if cut_short.is_none() {
+        tokio::select! {
+            () = meter.await_recovery() => {}
+            _ = signals.next() => {}
+        }
+    }
+    let real = forecast.as_ref().map(|forecast| &forecast.report);
+    let overridden = real.map(|real| rehearsal.refusals.overridden(real, followed));
+    let impact = Impact {
+        forecast: forecast.as_ref(),
+        gaps: meter.gaps(),
+        doubt: meter.failure(),
+        overridden: overridden.unwrap_or_default(),
+    };
     print(&match args.output {
-        Output::Table => rehearsal.text(cut_short.as_deref()),
-        Output::Json => rehearsal.json(name, cut_short.as_deref(), restored == Ok(true)),
+        Output::Table => rehearsal.text(cut_short.as_deref()) + &impact.text(),
+        Output::Json => {
+            let mut result = rehearsal.json(name, cut_short.as_deref(), restored == Ok(true));
+            impact.add_to(&mut result);
+            format!("{result:#}\n")
+        }
     });
     let acked = rehearsal
         .ack
@@ -249,6 +281,7 @@ impl Rehearsal {
         }
         for item in self.notice.progress.clone().unwrap_or_default().items {
             let name = &item.name;
+            self.refusals.see(&item);
             if item.asked_ms.is_some() {
                 self.show(format!("phase {}", item.phase));
             }
@@ -303,8 +336,8 @@ impl Rehearsal {
         text
     }
 
-    fn json(&self, node: &str, cut_short: Option<&str>, restored: bool) -> String {
-        let result = json!({
+    fn json(&self, node: &str, cut_short: Option<&str>, restored: bool) -> Value {
+        json!({
             "node": node,
             "outcome": self.outcome(),
             "cutShort": cut_short,
@@ -312,7 +345,6 @@ impl Rehearsal {
             "markToAckMs": self.ack.as_ref().map(|seen| seen.after.as_millis()),
             "restored": restored,
             "notice": self.notice,
-        });
-        format!("{result:#}\n")
+        })
     }
 }

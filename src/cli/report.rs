@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
+use lastcall_core::forecast::{DarkService, Forecast};
 use lastcall_core::protocol::{ItemRecord, Notice, Outcome};
+use lastcall_core::replace::{Need, Verdict};
 use lastcall_core::report::{LeftAlone, Report, Row};
 use lastcall_core::text::{printable, span, table};
+use lastcall_core::topology::some_of;
+use serde_json::{Value, json};
 
 use super::style::Style;
 
@@ -56,15 +60,96 @@ pub fn happened<'a>(
     text
 }
 
-/// The table of what a drain would do, with a timeline for each item.
-pub fn foreseen(report: &Report) -> String {
+/// What a drain would do, given the whole cluster.
+pub fn planned(forecast: &Forecast) -> String {
+    let waits_for = |row: &Row| {
+        let refusal = forecast.refusals.get(&row.record.name);
+        match (forecast.replacements.get(&row.record.name), refusal) {
+            (_, Some(refusal)) if !refusal.relents_in_time => Some("its budget"),
+            (Some(Verdict::Released(Need::Gap)), _) => Some("its replacement"),
+            (Some(Verdict::Released(_)), Some(_)) => Some("its replacement"),
+            (_, refusal) => refusal.map(|_| "its budget"),
+        }
+    };
+    let verdict = |row: &Row| {
+        let verdict = forecast.replacements.get(&row.record.name)?;
+        let answer = match verdict {
+            Verdict::Released(_) => "yes",
+            Verdict::Unknown => "unknown",
+            _ => "no",
+        };
+        Some((answer, verdict.why()))
+    };
+    foreseen(&forecast.report, &waits_for, &verdict)
+}
+
+/// What a drain would do, as far as the agent alone can tell. It cannot read Deployments.
+pub fn dry_run(report: &Report) -> String {
+    let verdict = |row: &Row| match (row.not_offered, row.held_until) {
+        (Some(why), _) => Some(("no", why.to_owned())),
+        (None, Some(until)) if until.is_zero() => {
+            Some(("offered", "it has no time to wait for a replacement".into()))
+        }
+        (None, until) => {
+            let why = format!("it may wait for a replacement until +{}", span(until?));
+            Some(("offered", why))
+        }
+    };
+    let mut text = foreseen(report, &|_| None, &verdict);
+    if report.rows.iter().any(|row| row.held_until.is_some()) {
+        text += "\nThe controller decides which of the offered pods are replaced first. \
+                 `lastcall plan` shows that, and the budgets.\n";
+    }
+    for bad in &report.annotation_problems {
+        let label = Style::Warning.paint("Warning:");
+        let (pod, problem) = (printable(&bad.pod), printable(&bad.problem));
+        text += &format!("\n{label} {pod}: {problem}\n");
+    }
+    text
+}
+
+/// Says in one sentence that a Service would have no ready endpoint, and why.
+pub fn dark_service(dark: &DarkService) -> String {
+    let modal = if dark.cause.is_certain() {
+        "would"
+    } else {
+        "may"
+    };
+    format!(
+        "the Service {}/{} {modal} have no ready endpoint without {}: {}",
+        dark.namespace,
+        dark.name,
+        some_of(&dark.pods),
+        dark.cause
+    )
+}
+
+pub fn dark_services_json(forecast: &Forecast) -> Vec<Value> {
+    let service = |dark: &DarkService| {
+        json!({
+            "service": format!("{}/{}", dark.namespace, dark.name),
+            "certain": dark.cause.is_certain(),
+            "pods": dark.pods,
+            "cause": dark.cause.to_string(),
+        })
+    };
+    forecast.dark.iter().map(service).collect()
+}
+
+/// The table of what a drain would do, with a timeline for each item. `waits_for` gives what else
+/// in the cluster an item waits for, and `verdict` whether it is replaced first and why.
+fn foreseen(
+    report: &Report,
+    waits_for: &dyn Fn(&Row) -> Option<&'static str>,
+    verdict: &dyn Fn(&Row) -> Option<(&'static str, String)>,
+) -> String {
     let given = span(report.given);
     let usable = span(report.usable);
     let axis = format!("0s{usable:>width$}", width = TIMELINE_WIDTH as usize - 2);
     let mut rows = vec![header(&[
         "NAME",
         "PHASE",
-        "ASKED BY",
+        "ASKED AT",
         "GRACE",
         &axis,
         "WAITS FOR",
@@ -72,37 +157,41 @@ pub fn foreseen(report: &Report) -> String {
     rows.extend(report.rows.iter().map(|row| {
         let cut = row.own_grace.filter(|_| is_cut(row));
         let waits = [
-            (row.waits_for_ack, "the ack"),
-            (row.has_volume, "its volume"),
+            row.waits_for_ack.then_some("the ack"),
+            waits_for(row),
+            row.has_volume.then_some("its volume"),
         ];
-        let waits: Vec<_> = waits
-            .iter()
-            .filter(|(yes, _)| *yes)
-            .map(|(_, what)| *what)
-            .collect();
+        let waits: Vec<_> = waits.into_iter().flatten().collect();
         vec![
             name(&row.record),
             row.record.phase.clone(),
-            offset(row.record.asked_ms),
+            row.stopped_after
+                .map_or("never".into(), |after| format!("+{}", span(after))),
             grace(&row.record)
                 + &cut
                     .map(|own| format!(" of {}", span(own)))
                     .unwrap_or_default(),
-            timeline(&row.record, report.usable),
+            timeline(row, report.usable),
             waits.join(", "),
         ]
     }));
+    let mut verdicts = vec![header(&["POD", "REPLACED FIRST", "WHY"])];
+    verdicts.extend(report.rows.iter().filter_map(|row| {
+        let (answer, why) = verdict(row)?;
+        Some(vec![name(&row.record), answer.into(), why])
+    }));
     format!(
         "With {given} of notice ({}), the drain has {usable}.\n\
-         The times are the latest: a phase that ends early gives its time to the rest.\n\n{}{}",
+         The times are the latest: a phase that ends early gives its time to the rest.\n\n{}{}{}",
         report.notice.reason,
         items_table(&rows),
+        further_table(&verdicts),
         left_alone_table(&report.left_alone),
     )
 }
 
 /// Whether the item gets less than its own grace period.
-pub fn is_cut(row: &Row) -> bool {
+fn is_cut(row: &Row) -> bool {
     row.record
         .grace
         .zip(row.own_grace)
@@ -110,15 +199,17 @@ pub fn is_cut(row: &Row) -> bool {
 }
 
 /// Draws `·` until the item is told to stop, and `█` for its grace period.
-fn timeline(item: &ItemRecord, usable: Duration) -> String {
+fn timeline(row: &Row, usable: Duration) -> String {
     let column = |ms: u128| (ms * TIMELINE_WIDTH / usable.as_millis().max(1)).min(TIMELINE_WIDTH);
-    let asked = u128::from(item.asked_ms.unwrap_or(0));
+    let Some(asked) = row.stopped_after.map(|after| after.as_millis()) else {
+        return "·".repeat(TIMELINE_WIDTH as usize);
+    };
     let from = column(asked).min(TIMELINE_WIDTH - 1);
-    let to = column(asked + u128::from(item.grace.unwrap_or(0)) * 1000).max(from + 1);
+    let to = column(asked + u128::from(row.record.grace.unwrap_or(0)) * 1000).max(from + 1);
     "·".repeat(from as usize) + &"█".repeat((to - from) as usize)
 }
 
-fn header(names: &[&str]) -> Vec<String> {
+pub fn header(names: &[&str]) -> Vec<String> {
     names.iter().map(|&name| name.to_owned()).collect()
 }
 
@@ -136,9 +227,14 @@ fn left_alone_table(left_alone: &[LeftAlone]) -> String {
             .iter()
             .map(|pod| vec![pod.name.clone(), pod.reason.clone()]),
     );
-    match left_alone {
-        [] => String::new(),
-        _ => format!("\n{}", table(&rows)),
+    further_table(&rows)
+}
+
+/// A table that follows another, and is left out if it has only its header.
+pub fn further_table(rows: &[Vec<String>]) -> String {
+    match rows.len() {
+        1 => String::new(),
+        _ => format!("\n{}", table(rows)),
     }
 }
 

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::meta::Meta;
 use super::watch::Wire;
 
-const SERVICE_NAME: &str = "kubernetes.io/service-name";
+pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
 /// The fields of an EndpointSlice that lastcall reads.
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -22,12 +22,14 @@ pub const MAX_FILE_BYTES: usize = 512 * 1024 * 1024;
 
 /// The kinds that are recognised in any letter case. Callers ignore unknown kinds, so a `node`
 /// would otherwise vanish unseen.
-const KINDS: [&str; 5] = [
+const KINDS: [&str; 7] = [
     "Node",
     "Pod",
     "Service",
     "EndpointSlice",
     "PodDisruptionBudget",
+    "Deployment",
+    "ResourceQuota",
 ];
 
 /// Files given with `-f`, where `-` is standard input.

@@ -84,6 +84,8 @@ pub struct Condition {
     pub r#type: String,
     pub status: String,
     pub reason: String,
+    #[serde(rename = "lastTransitionTime")]
+    pub last_transition_time: Option<String>,
 }
 
 impl Condition {

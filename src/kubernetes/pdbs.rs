@@ -1,6 +1,7 @@
 //! Reads PodDisruptionBudgets.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use lastcall_core::forecast::BudgetState;
 use lastcall_core::pod::{Pdb, Selection};
 use lastcall_core::selector::Selector;
 use lastcall_core::text::segment;
@@ -24,8 +25,9 @@ pub struct WireBudget {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct BudgetSpec {
+    unhealthy_pod_eviction_policy: Option<String>,
     selector: Option<Selector>,
 }
 
@@ -33,6 +35,8 @@ struct BudgetSpec {
 #[serde(default, rename_all = "camelCase")]
 struct BudgetStatus {
     disruptions_allowed: i64,
+    current_healthy: i64,
+    desired_healthy: i64,
 }
 
 impl WireBudget {
@@ -60,6 +64,19 @@ impl From<WireBudget> for Budget {
             name: budget.metadata.name,
             selector: budget.spec.selector,
             allowed: budget.status.disruptions_allowed.try_into().unwrap_or(0),
+        }
+    }
+}
+
+impl From<WireBudget> for BudgetState {
+    fn from(budget: WireBudget) -> Self {
+        let policy = budget.spec.unhealthy_pod_eviction_policy.as_deref();
+        Self {
+            namespace: budget.metadata.namespace.clone(),
+            current_healthy: budget.status.current_healthy.try_into().unwrap_or(0),
+            desired_healthy: budget.status.desired_healthy.try_into().unwrap_or(0),
+            always_allows_unready: policy.is_some_and(|it| it.eq_ignore_ascii_case("AlwaysAllow")),
+            budget: budget.into(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Reads the fields of a pod that a drain needs.
 
 mod for_controller;
+mod for_forecast;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -119,6 +120,7 @@ struct Claim {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
+    start_time: Option<String>,
     nominated_node_name: String,
     conditions: Vec<Condition>,
     container_statuses: Vec<Container>,

@@ -22,11 +22,12 @@ fn each_pod_has_its_phase_time_and_grace_or_a_reason() {
         ])
     };
     let rows: Vec<_> = plan["items"].as_array().unwrap().iter().map(row).collect();
-    // Three phases share 28 s. The serving pod waits a third of that for the ack.
+    // Three phases share 28 s. The serving pod waits a third of that for the ack, and the pod
+    // that its budget refuses is deleted in time for its grace period.
     let expected = json!([
         ["shop/web-1", 9.333, 5],
         ["shop/worker-1", 0.0, 15],
-        ["shop/db-0", 9.333, 10],
+        ["shop/db-0", 15.0, 10],
         ["kube-system/coredns-1", 18.666, 9],
     ]);
     assert_eq!(json!(rows), expected);
@@ -37,8 +38,17 @@ fn each_pod_has_its_phase_time_and_grace_or_a_reason() {
             plan["warnings"][index]["pods"]
         ])
     };
-    assert_eq!(warned(0), json!(["grace", ["kube-system/coredns-1"]]));
-    assert_eq!(warned(1), json!(["budget", ["shop/db-0"]]));
+    // Only the default grace period of coredns is cut, which is nobody's choice.
+    assert_eq!(warned(0), json!(["budget", ["shop/db-0"]]));
+    assert_eq!(warned(1), json!([null, null]));
+    let [web, _, db, _] = &plan["items"].as_array().unwrap()[..] else {
+        panic!("{plan}");
+    };
+    assert_eq!(
+        (&web["replacedFirst"], &db["replacedFirst"]),
+        (&json!(true), &json!(false))
+    );
+    assert_eq!(db["latestStartSeconds"], db["overrideAfterSeconds"]);
     assert!(
         plan["ifLost"].to_string().contains("westeurope-1"),
         "{plan}"
@@ -55,6 +65,10 @@ fn the_notice_the_event_and_a_tag_change_the_plan() {
             .iter()
             .all(|item| item["latestStartSeconds"] == 0.0)
     );
+    assert_eq!(
+        plan_of(&example, &["--event", "reboot"])["noticeSeconds"],
+        900.0
+    );
     assert_eq!(plan_of(&example, &["--event", "Freeze"])["drains"], false);
     assert_eq!(
         plan_of(&example, &["--tag", "lastcall.margin=5"])["usableSeconds"],
@@ -62,6 +76,42 @@ fn the_notice_the_event_and_a_tag_change_the_plan() {
     );
     assert_eq!(run(&["plan", "-f", EXAMPLE], "").code, 0);
     assert_eq!(run(&["plan", "-f", EXAMPLE, "--strict"], "").code, 1);
+}
+
+#[test]
+fn the_gate_passes_a_healthy_cluster_and_names_each_single_risk() {
+    let healthy = read(EXAMPLE).replace("disruptionsAllowed: 0", "disruptionsAllowed: 1");
+    assert_eq!(run(&["plan", "-f", "-", "--strict"], &healthy).code, 0);
+    let worker = "{name: worker-1, ";
+    let annotated = |text| format!("{worker}annotations: {{{text}}}, ");
+    for (from, to, kind) in [
+        ("Seconds: 15", "Seconds: 120".to_owned(), "grace"),
+        (worker, annotated("lastcall/phase: lats"), "annotation"),
+        ("Allowed: 1", "Allowed: 0".into(), "budget"),
+    ] {
+        let risky = healthy.replace(from, &to);
+        assert_eq!(run(&["plan", "-f", "-", "--strict"], &risky).code, 1);
+        let warnings = plan_of(risky, &[])["warnings"].clone();
+        assert_eq!(
+            (&warnings[0]["kind"], &warnings[1]),
+            (&json!(kind), &Value::Null)
+        );
+    }
+    let stated = healthy
+        .replace("Seconds: 15", "Seconds: 120")
+        .replace(worker, &annotated("lastcall/stop-time: 10s"));
+    assert_eq!(plan_of(stated, &[])["warnings"], json!([]));
+}
+
+#[test]
+fn an_export_without_deployments_gives_a_plan_and_a_note() {
+    let without = read(EXAMPLE).replace("kind: Deployment", "kind: ControllerRevision");
+    let plan = run(&["plan", "spot-0", "-f", "-", "-o", "json"], without).json();
+    assert_eq!(plan["nodes"][0]["items"][0]["replacedFirst"], Value::Null);
+    assert!(
+        plan["notes"].to_string().contains("no Deployments"),
+        "{plan}"
+    );
 }
 
 #[test]
@@ -77,7 +127,23 @@ fn a_file_as_windows_saves_it_gives_the_same_plan() {
 #[test]
 fn a_name_stays_text_and_a_pipe_gets_no_colour() {
     let hostile = read(EXAMPLE).replace("name: worker-1", r#"name: "a\e[2J\n<b>""#);
+    // The pod also has a bad annotation, and is the only endpoint of a Service with a hostile name.
+    let hostile = hostile
+        .replace(
+            "{app: worker}}",
+            r#"{app: worker}, annotations: {lastcall/phase: "\e[1m"}}"#,
+        )
+        .replace("{name: db, ", r#"{name: "\e[3m", "#)
+        + r#"  - {kind: Service, metadata: {name: "\e[2m", namespace: shop}, spec: {publishNotReadyAddresses: true, selector: {app: worker}}}"#
+        + "\n";
     let text = run(&["plan", "spot-0", "-f", "-"], hostile).stdout;
+    for escaped in [
+        r"\u{1b}[1m",
+        r"Service shop/\u{1b}[2m",
+        r"budget shop/\u{1b}[3m",
+    ] {
+        assert!(text.contains(escaped), "{text}");
+    }
     assert!(
         text.contains(r"shop/a\u{1b}[2J\n<b>") && !text.contains('\x1b'),
         "{text}"

@@ -10,6 +10,7 @@ mod estate;
 mod huge_selectors;
 mod install;
 mod metrics;
+mod previews;
 mod rehearse;
 mod replace;
 mod restore;

@@ -87,6 +87,11 @@ async fn a_rehearsal_respects_budgets_and_ends_on_ctrl_c_or_a_real_notice() {
     let short = rehearse(cluster, &node, &["--notice", "3s"]);
     assert_eq!(short.wait(secs(60)).await.code(), Some(1));
     assert!(short.stdout().contains("not stopped"), "{}", short.output());
+    let real = format!(
+        "would have overridden the budget of {}/guarded",
+        node.namespace
+    );
+    assert!(short.stdout().contains(&real), "{}", short.output());
 
     let interrupted = rehearse(cluster, &node, &["--notice", "5m"]);
     interrupted

@@ -38,6 +38,16 @@ impl Advice {
         }
     }
 
+    /// Takes `answer` once the wait for a first one is over. Until then, it says when that will be.
+    pub fn assume(&mut self, now: Moment, answer: impl FnOnce() -> Holds) -> Option<Moment> {
+        let due = self.offered_at? + FIRST_ANSWER_WAIT;
+        if now < due {
+            return Some(due);
+        }
+        self.answer.get_or_insert_with(answer);
+        None
+    }
+
     /// Whether the notice has an offer of pods.
     pub fn is_requested(&self) -> bool {
         self.offered_at.is_some()

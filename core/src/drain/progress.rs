@@ -89,6 +89,8 @@ impl Drain {
                 held_until: held_until.map(|at| at.since(start)),
                 record: record(item, &self.settings, start),
                 own_grace: Some(item.grace.own()).filter(|grace| *grace != Duration::MAX),
+                needs: wishes.and_then(|wishes| wishes.stop_time.shown_need()),
+                stopped_after: item.stop().map(|stop| stop.at.since(start)),
                 waits_for_ack: self.ack.is_required() && holds.waits_for_ack(key),
                 has_volume: item.grace.has_volume(),
                 override_after: delete_at.map(|at| at.since(start)),

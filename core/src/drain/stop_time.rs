@@ -32,6 +32,16 @@ impl StopTime {
         }
     }
 
+    /// The time that someone has chosen for the pod. The default grace period is nobody's choice.
+    pub fn shown_need(self) -> Option<Duration> {
+        let own = self.grace.own();
+        self.stated.or(match self.pre_stop {
+            _ if own != DEFAULT_GRACE => Some(own),
+            PreStop::Sleep(sleep) => Some(own.min(sleep.saturating_add(Duration::from_secs(1)))),
+            PreStop::None | PreStop::Unknown => None,
+        })
+    }
+
     /// When the pod has to be evicted to get the time that it has stated, whatever its phase.
     pub fn stated_deadline(self, window: Window) -> Option<Moment> {
         Some(self.leaving(self.stated?, window))

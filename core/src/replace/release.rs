@@ -13,7 +13,7 @@ use crate::workloads::{Cache, Quota};
 /// Why a replacement is worth starting early. A controller manager creates only about ten pods a
 /// second, so the earlier variants go first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Need {
+pub enum Need {
     /// The workload has no Ready pod off the draining nodes.
     Gap,
     /// The pod's budget cannot let all of its pods on draining nodes go.
@@ -36,6 +36,25 @@ pub fn choose<'c, 'a>(
     cache: &Cache,
     now: Timestamp,
 ) -> Releases<'c, 'a> {
+    let mut releases = Releases::default();
+    for (case, need, result) in judge(cases, fleet, cache, now) {
+        match result {
+            Ok(()) => releases.writes.extend(write(case)),
+            Err(Refusal::NotReady | Refusal::NotSelected | Refusal::ScaledToZero) => {}
+            Err(refusal) if need == Need::Gap => releases.refused.push((case, refusal)),
+            Err(_) => {}
+        }
+    }
+    releases
+}
+
+/// Each pod that needs a replacement, the most urgent first, and whether it may have one.
+pub fn judge<'c, 'a>(
+    cases: &'c [Case<'a>],
+    fleet: &Fleet,
+    cache: &Cache,
+    now: Timestamp,
+) -> Vec<(&'c Case<'a>, Need, Result<(), Refusal>)> {
     let mut room = QuotaRoom::new(cache);
     let mut candidates = Vec::new();
     for case in cases.iter().filter(|case| case.is_complete()) {
@@ -49,7 +68,7 @@ pub fn choose<'c, 'a>(
     }
     candidates.sort_by_key(|(need, case)| (*need, case.workload.map(|it| it.replicas)));
 
-    let mut releases = Releases::default();
+    let mut judged = Vec::new();
     for (need, case) in candidates {
         let services: Vec<_> = case.services.iter().filter_map(|it| it.spec()).collect();
         let budgets: Vec<_> = case.budgets.iter().map(|it| it.budget).collect();
@@ -59,17 +78,13 @@ pub fn choose<'c, 'a>(
             budgets: &budgets,
             quotas: room.quotas(&case.pod.namespace),
         };
-        match eligibility::check(case.pod, &around) {
-            Ok(()) => {
-                room.reserve(case);
-                releases.writes.extend(write(case));
-            }
-            Err(Refusal::NotReady | Refusal::NotSelected | Refusal::ScaledToZero) => {}
-            Err(refusal) if need == Need::Gap => releases.refused.push((case, refusal)),
-            Err(_) => {}
+        let result = eligibility::check(case.pod, &around);
+        if result.is_ok() {
+            room.reserve(case);
         }
+        judged.push((case, need, result));
     }
-    releases
+    judged
 }
 
 fn write(case: &Case) -> Option<PodWrite> {

@@ -36,6 +36,16 @@ impl<'a> Fleet<'a> {
         fleet
     }
 
+    /// Runs `judge` on the fleet as it would be if this node were marked too.
+    pub fn as_if_marked<T>(&mut self, name: &str, judge: impl FnOnce(&Self) -> T) -> T {
+        let was_staying = self.leaving.insert(Fingerprint::of(name));
+        let result = judge(self);
+        if was_staying {
+            self.leaving.remove(&Fingerprint::of(name));
+        }
+        result
+    }
+
     pub fn node(&self, name: &str) -> Option<&'a Node> {
         self.nodes.get(name).copied()
     }

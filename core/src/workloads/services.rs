@@ -89,6 +89,10 @@ impl ServiceIndex {
         self.by_namespace.get(namespace)?.get(name)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Service> {
+        self.by_namespace.values().flat_map(BTreeMap::values)
+    }
+
     /// The Services that select a pod with these labels.
     pub fn selecting(&self, namespace: &str, labels: &Labels) -> Vec<&Service> {
         let services = self.by_namespace.get(namespace).into_iter().flatten();

@@ -1,14 +1,17 @@
 //! The objects that a plan is made from, read from a cluster or from saved files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::bail;
-use lastcall_core::pod::{Pdb, Pod, Selection};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use lastcall_core::forecast::{self, PodFacts};
+use lastcall_core::pod::Pod;
 use lastcall_core::protocol::Node;
 use lastcall_core::selector;
 use lastcall_core::text::{printable, segment};
 use lastcall_core::topology::some_of;
+use lastcall_core::workloads::Change;
 use serde_json::Value;
 
 use crate::kubernetes::export_file::{ExportFiles, Object};
@@ -16,39 +19,37 @@ use crate::kubernetes::installed_config::{self, InstalledConfig, WireConfigMap};
 use crate::kubernetes::nodes::WireNode;
 use crate::kubernetes::pdbs::WireBudget;
 use crate::kubernetes::pods::{self, WirePod};
-use crate::kubernetes::services::{Service, WireService};
+use crate::kubernetes::quotas::WireQuota;
+use crate::kubernetes::services::WireService;
 use crate::kubernetes::topology::Objects;
+use crate::kubernetes::workloads::WireDeployment;
 use crate::kubernetes::{ApiError, Kube, list};
 
-const RESOURCES: &str = "nodes,pods,pdb,services,endpointslices";
+const RESOURCES: &str = "nodes,pods,pdb,services,endpointslices,deployments,quota";
+const NO_DEPLOYMENTS: &str = "it is not shown which pods are replaced first";
+/// A node can have pods of a hundred namespaces, and each request takes a connection.
+const LISTS_AT_ONCE: usize = 4;
 
 /// The state of a cluster at one moment.
 #[derive(Default)]
 pub struct Snapshot {
-    /// The Nodes to plan for.
+    /// Every Node, in the order of their names.
     pub nodes: Vec<Node>,
-    /// The pods on each node, by its name.
+    /// The pods on each node as its agent sees them, by the node's name.
     pub pods: BTreeMap<String, Vec<Pod>>,
-    pub serving: Vec<Selection>,
-    pub budgets: Vec<Pdb>,
+    pub objects: forecast::Objects,
     pub config: Option<InstalledConfig>,
     pub topology: Option<Objects>,
     /// One line for each thing that the plan could not take into account.
     pub gaps: Vec<String>,
 }
 
-/// A pod and the name of its node, which is empty while the pod is unscheduled.
-struct Scheduled {
-    node: String,
-    pod: Pod,
-}
+/// A pod as the agent sees it, and as the forecast does.
+struct BothViews(Pod, PodFacts);
 
-impl From<WirePod> for Scheduled {
+impl From<WirePod> for BothViews {
     fn from(pod: WirePod) -> Self {
-        Self {
-            node: pod.node_name().to_owned(),
-            pod: pod.into(),
-        }
+        Self(pod.clone().into(), pod.into())
     }
 }
 
@@ -59,7 +60,7 @@ fn check_object(object: &Object) -> Result<(), String> {
         // kubectl writes `spec` after `metadata`, and a pod with no `spec` seems to be on no node.
         "Pod" if spec.is_null() => Err("it has no `spec`, so the export may be cut off".into()),
         "Service" => check_selector(&spec["selector"], &Value::Null),
-        "PodDisruptionBudget" => {
+        "PodDisruptionBudget" | "Deployment" => {
             let selector = &spec["selector"];
             check_selector(&selector["matchLabels"], &selector["matchExpressions"])
         }
@@ -85,31 +86,30 @@ impl Snapshot {
             nodes: list::<WireNode, _>(kube, "/api/v1/nodes").await?,
             ..Self::default()
         };
-        snapshot.choose(node)?;
-        let only = node.map(|node| format!("?fieldSelector={}", segment(&pods::on_node(node))));
-        let pods = format!("/api/v1/pods{}", only.unwrap_or_default());
-        for pod in list::<WirePod, _>(kube, &pods).await? {
+        snapshot.sort_and_check(node)?;
+        for pod in list_pods(kube, node).await? {
             snapshot.add_pod(pod);
         }
-        let services = list::<WireService, Service>(kube, "/api/v1/services").await;
-        let services = snapshot.unless_forbidden("serving pods are not shown", services)?;
-        snapshot.serving = services.into_iter().filter_map(|s| s.serving).collect();
-
-        let path = "/apis/policy/v1/poddisruptionbudgets";
-        let budgets = list::<WireBudget, WireBudget>(kube, path).await;
-        let budgets = snapshot.unless_forbidden("budgets are not checked", budgets)?;
-        snapshot.budgets = budgets
-            .into_iter()
-            .filter_map(WireBudget::into_budget)
-            .collect();
-
+        let (services, budgets, deployments, quotas) = tokio::join!(
+            list::<WireService, _>(kube, "/api/v1/services"),
+            list::<WireBudget, _>(kube, "/apis/policy/v1/poddisruptionbudgets"),
+            list::<WireDeployment, _>(kube, "/apis/apps/v1/deployments"),
+            list::<WireQuota, _>(kube, "/api/v1/resourcequotas"),
+        );
+        let gap = "serving pods and risks to Services are not shown";
+        for service in snapshot.unless_forbidden(gap, services)? {
+            snapshot.add_service(&service);
+        }
+        snapshot.objects.budgets = snapshot.unless_forbidden("budgets are not checked", budgets)?;
+        snapshot.objects.deployments =
+            snapshot.unless_forbidden(NO_DEPLOYMENTS, deployments.map(Some))?;
+        for quota in snapshot.unless_forbidden("quotas are not checked", quotas)? {
+            snapshot.add_quota(quota);
+        }
         if needs_config {
             let found = installed_config::find(kube).await;
             snapshot.config =
                 snapshot.unless_forbidden("the installed config is not used", found)?;
-        }
-        if node.is_some() {
-            snapshot.topology = Some(Objects::list(kube).await?);
         }
         Ok(snapshot)
     }
@@ -130,14 +130,15 @@ impl Snapshot {
                     let found = object.parse::<WireConfigMap>()?.into_installed();
                     snapshot.config = snapshot.config.take().or(found);
                 }
-                "Service" => {
-                    let service = Service::from(object.parse::<WireService>()?);
-                    snapshot.serving.extend(service.serving);
-                }
+                "Service" => snapshot.add_service(&object.parse()?),
+                "ResourceQuota" => snapshot.add_quota(object.parse()?),
                 "PodDisruptionBudget" => {
-                    snapshot
-                        .budgets
-                        .extend(object.parse::<WireBudget>()?.into_budget());
+                    let budget = object.parse::<WireBudget>()?;
+                    snapshot.objects.budgets.push(budget.into());
+                }
+                "Deployment" => {
+                    let deployments = snapshot.objects.deployments.get_or_insert_default();
+                    deployments.push(object.parse::<WireDeployment>()?.into());
                 }
                 _ => {}
             }
@@ -155,16 +156,21 @@ impl Snapshot {
             let gap = "risks to Services are not shown: no EndpointSlices were given";
             snapshot.gaps.push(gap.into());
         }
-        // An export of pods alone still names their nodes.
-        for name in snapshot.pods.keys() {
-            if !snapshot.nodes.iter().any(|node| node.name == *name) {
-                snapshot.nodes.push(Node {
-                    name: name.clone(),
-                    ..Node::default()
-                });
-            }
+        let mut pods = snapshot.pods.values().flatten();
+        if snapshot.objects.deployments.is_none() && pods.any(|pod| pod.of_deployment) {
+            let gap = format!("{NO_DEPLOYMENTS}: no Deployments were given; export {RESOURCES}");
+            snapshot.gaps.push(gap);
         }
-        snapshot.choose(node)?;
+        // An export of pods alone still names their nodes.
+        let given: BTreeSet<_> = snapshot.nodes.iter().map(|it| it.name.clone()).collect();
+        for name in snapshot.pods.keys().filter(|name| !given.contains(*name)) {
+            snapshot.nodes.push(Node {
+                name: name.clone(),
+                ready: true,
+                ..Node::default()
+            });
+        }
+        snapshot.sort_and_check(node)?;
         match node.map(|name| topology.nodes.iter().any(|node| node.name == name)) {
             Some(true) => snapshot.topology = Some(topology),
             _ if topology.nodes.len() >= snapshot.nodes.len() && node.is_none() => {}
@@ -175,18 +181,31 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    fn add_pod(&mut self, Scheduled { node, mut pod }: Scheduled) {
+    fn add_pod(&mut self, BothViews(mut pod, mut facts): BothViews) {
         // A file written by hand has no UIDs, and pods are told apart by them.
         if pod.uid.is_empty() {
             pod.uid = pod.full_name();
+            facts.pod.uid = pod.full_name();
         }
-        if !node.is_empty() {
-            self.pods.entry(node).or_default().push(pod);
+        if !facts.pod.node.is_empty() {
+            let on_node = self.pods.entry(facts.pod.node.clone());
+            on_node.or_default().push(pod);
         }
+        self.objects.pods.push(facts);
     }
 
-    /// Keeps only the Node `wanted`, if one is named, or suggests the nearest names.
-    fn choose(&mut self, wanted: Option<&str>) -> anyhow::Result<()> {
+    fn add_service(&mut self, service: &WireService) {
+        let services = &mut self.objects.services;
+        services.apply_service(Change::Applied(service.into()));
+    }
+
+    fn add_quota(&mut self, quota: WireQuota) {
+        let namespace = quota.metadata.namespace.clone();
+        self.objects.quotas.push((namespace, quota.into()));
+    }
+
+    /// Sorts the Nodes. If one is `wanted` and is not there, the error suggests the nearest names.
+    fn sort_and_check(&mut self, wanted: Option<&str>) -> anyhow::Result<()> {
         self.nodes.sort_by(|a, b| a.name.cmp(&b.name));
         let mut names: Vec<_> = self.nodes.iter().map(|node| node.name.as_str()).collect();
         match wanted {
@@ -198,10 +217,8 @@ impl Snapshot {
                     printable(&some_of(&names))
                 )
             }
-            Some(wanted) => self.nodes.retain(|node| node.name == wanted),
-            None => {}
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Turns a 403 into an empty result, and records `gap` as its consequence.
@@ -218,4 +235,27 @@ impl Snapshot {
             list => list,
         }
     }
+}
+
+/// Every pod, or for one node the pods of the namespaces that it has any of, since its pods'
+/// workloads, budgets and Services reach no further.
+async fn list_pods(kube: &Kube, node: Option<&str>) -> Result<Vec<BothViews>, ApiError> {
+    let Some(node) = node else {
+        return list::<WirePod, _>(kube, "/api/v1/pods").await;
+    };
+    let on_node = format!(
+        "/api/v1/pods?fieldSelector={}",
+        segment(&pods::on_node(node))
+    );
+    let own = list::<WirePod, Pod>(kube, &on_node).await?;
+    let paths: BTreeSet<_> = own
+        .iter()
+        .map(|pod| format!("/api/v1/namespaces/{}/pods", segment(&pod.namespace)))
+        .collect();
+    let requests: Vec<_> = paths
+        .iter()
+        .map(|it| list::<WirePod, _>(kube, it))
+        .collect();
+    let lists = stream::iter(requests).buffered(LISTS_AT_ONCE);
+    lists.try_concat().await
 }

@@ -1,14 +1,14 @@
-//! What in a plan an operator should look at.
+//! What in a plan someone can act on. Each warning ends with what to do.
 
 use std::collections::BTreeMap;
 
-use lastcall_core::pod::{Pdb, Pod, PodState};
-use lastcall_core::report::{Report, Row};
+use lastcall_core::forecast::{Cause, DarkService, Forecast, Obstacle};
+use lastcall_core::report::Row;
 use lastcall_core::text::span;
 use lastcall_core::topology::some_of;
 use serde::Serialize;
 
-use crate::cli::report::is_cut;
+use crate::cli::report;
 
 #[derive(Serialize)]
 pub struct Warning {
@@ -38,63 +38,98 @@ impl Warning {
     }
 }
 
-/// Finds the grace periods that would be cut, and the PodDisruptionBudgets that would refuse.
-pub fn about(report: &Report, pods: &[Pod], budgets: &[Pdb]) -> Vec<Warning> {
-    let rows: BTreeMap<_, _> = report
-        .rows
-        .iter()
-        .map(|row| (&row.record.name, row))
-        .collect();
-    let running = pods.iter().filter(|pod| pod.state == PodState::Running);
-    let stopped: Vec<_> = running
-        .filter_map(|pod| Some((pod, *rows.get(&pod.full_name())?)))
-        .collect();
-    let rows_where = |test: &dyn Fn(&Pod, &Row) -> bool| -> Vec<&Row> {
-        let matching = stopped.iter().filter(|(pod, row)| test(pod, row));
-        matching.map(|(_, row)| *row).collect()
-    };
-
-    let mut warnings = Vec::from_iter(Warning::new(
-        "grace",
-        &rows_where(&|_, row| is_cut(row)),
-        "the grace period may not fit for",
-        "if that time is needed, use an earlier phase or give the phase more `time`",
-    ));
-    for budget in budgets {
-        let covered = rows_where(&|pod, _| budget.pods.covers(pod));
-        if covered.len() > budget.allowed as usize {
-            let before = format!(
-                "the budget {}/{} allows {} of {} evictions now, for",
-                budget.pods.namespace,
-                budget.name,
-                budget.allowed,
-                covered.len(),
-            );
-            warnings.extend(Warning::new(
-                "budget",
-                &covered,
-                &before,
-                &if_still_refused(&covered),
-            ));
-        }
-    }
-    let doubled = rows_where(&|pod, _| budgets.iter().filter(|b| b.pods.covers(pod)).count() > 1);
-    let before = "more than one budget, which makes Kubernetes refuse every eviction, covers";
-    warnings.extend(Warning::new(
-        "budget",
-        &doubled,
-        before,
-        &if_still_refused(&doubled),
-    ));
+pub fn about(forecast: &Forecast) -> Vec<Warning> {
+    let mut warnings = Vec::from_iter(cut_grace(forecast));
+    warnings.extend(budgets(forecast));
+    warnings.extend(forecast.dark.iter().map(dark_service));
+    let problems = forecast.report.annotation_problems.iter();
+    warnings.extend(problems.map(|bad| Warning {
+        kind: "annotation",
+        pods: vec![bad.pod.clone()],
+        message: format!("{}: {}", bad.pod, bad.problem),
+    }));
     warnings
 }
 
+/// Nearly every pod has the default grace period, which never fits a preemption. So only a time that
+/// someone has chosen is worth a warning.
+fn cut_grace(forecast: &Forecast) -> Option<Warning> {
+    let gets_too_little = |row: &&Row| {
+        // A pod that is terminating already has a grace period that the drain did not set.
+        let is_asked = row.record.asked_ms.is_some();
+        let times = row.record.grace.zip(row.needs);
+        is_asked && times.is_some_and(|(given, needs)| given < needs.as_secs())
+    };
+    let rows: Vec<_> = forecast
+        .report
+        .rows
+        .iter()
+        .filter(gets_too_little)
+        .collect();
+    Warning::new(
+        "grace",
+        &rows,
+        "the grace period may not fit for",
+        "say what is really needed with `lastcall/stop-time`, use an earlier phase, or give the phase more `time`",
+    )
+}
+
+/// A budget that only makes a pod wait for a replacement is doing its job.
+fn budgets(forecast: &Forecast) -> Vec<Warning> {
+    let mut by_obstacle = BTreeMap::<_, Vec<_>>::new();
+    for row in &forecast.report.rows {
+        let refusal = forecast.refusals.get(&row.record.name);
+        if let Some(refusal) = refusal.filter(|it| !it.relents_in_time) {
+            by_obstacle.entry(&refusal.obstacle).or_default().push(row);
+        }
+    }
+    let warning = |(obstacle, rows): (&Obstacle, Vec<&Row>)| {
+        let (before, fix) = match obstacle {
+            Obstacle::Budget {
+                name,
+                allowed,
+                needed,
+            } => (
+                format!(
+                    "the budget {name} allows {allowed} of {needed} evictions now, and would refuse"
+                ),
+                "Run more replicas on other nodes, or loosen the budget",
+            ),
+            Obstacle::SeveralBudgets => (
+                "more than one budget, which makes Kubernetes refuse every eviction, covers".into(),
+                "Keep one of the budgets",
+            ),
+        };
+        let after = format!("{}. {fix}", if_still_refused(&rows));
+        Warning::new("budget", &rows, &before, &after)
+    };
+    by_obstacle.into_iter().filter_map(warning).collect()
+}
+
 fn if_still_refused(rows: &[&Row]) -> String {
-    match rows.iter().filter_map(|row| row.override_after).min() {
+    let deleted = rows
+        .iter()
+        .filter_map(|row| row.override_after.and(row.stopped_after));
+    match deleted.min() {
         Some(after) => format!(
             "a pod that is still refused is deleted, from +{}",
             span(after)
         ),
         None => "a pod that is still refused keeps running, as budgets are respected".into(),
+    }
+}
+
+fn dark_service(dark: &DarkService) -> Warning {
+    let fix = match dark.cause {
+        Cause::NoOtherNode => "Add a node",
+        Cause::SlowStart { .. } => {
+            "Run a replica on another node, or let the pod wait longer with `lastcall/stop-time`"
+        }
+        _ => "Run a replica on another node",
+    };
+    Warning {
+        kind: "service",
+        pods: dark.pods.clone(),
+        message: format!("{}. {fix}", report::dark_service(dark)),
     }
 }

@@ -153,10 +153,21 @@ async fn a_rehearsal_respects_budgets_and_gives_way_to_a_real_notice() {
 #[tokio::test]
 async fn a_dry_run_reports_real_and_made_up_notices_and_changes_nothing() {
     let rig = Rig::new().await;
-    rig.node.run([rig.node.pod("web")]).await;
+    let web = rig.node.pod("web").owner("ReplicaSet", "web-hash");
+    let web = web.label("pod-template-hash", "hash");
+    rig.node
+        .run([web.annotation("lastcall/phase", "lats")])
+        .await;
     let dry = || rig.command(NO_ACK).args(&["--dry-run"]);
     let preview = dry().args(&["--simulate-preemption"]).spawn();
-    assert_has(&preview.succeed(SOON).await, "/web");
+    let printed = preview.succeed(SOON).await;
+    for part in [
+        "/web  offered",
+        "The controller decides",
+        "\"lats\" is ignored",
+    ] {
+        assert_has(&printed, part);
+    }
 
     // The event is there first, and the pods are slow to come.
     rig.announce("Terminate", 600);

@@ -294,7 +294,8 @@ fn status(pod: &Value, phase: &str, ready: bool, state: &Value) -> Value {
     let ready = if ready { "True" } else { "False" };
     let conditions = ["Ready", "ContainersReady"]
         .map(|kind| json!({"type": kind, "status": ready, "lastTransitionTime": api::now()}));
-    json!({"phase": phase, "conditions": conditions, "containerStatuses": containers.collect::<Vec<_>>()})
+    let started = &pod["metadata"]["creationTimestamp"];
+    json!({"phase": phase, "startTime": started, "conditions": conditions, "containerStatuses": containers.collect::<Vec<_>>()})
 }
 
 fn annotated(pod: &Value, key: &str) -> Duration {
