@@ -12,6 +12,7 @@ mod node;
 mod notice;
 mod progress;
 mod restore;
+mod taint;
 mod turn;
 
 pub use coming_events::{ComingEvent, ComingEvents};
@@ -19,10 +20,11 @@ pub use edit::Edit;
 pub use fence::{Fence, FencedPod, KnownVm, OUT_OF_SERVICE, VmEnd};
 pub use holds::{HoldReason, Holds, Offer, PodAdvice, PodOffer};
 pub use mark::{Marks, mark};
-pub use node::{Node, OwnMarks, Stored, Taint};
+pub use node::{Node, OwnMarks, Stored};
 pub use notice::{Ack, Added, Monotonic, Notice, Reason, Source, new_id};
 pub use progress::{AckResult, Ending, ItemKind, ItemRecord, Outcome, Progress, StoppedBy};
 pub use restore::{OTHER_DRAINERS_TAINTS, restore};
+pub use taint::Taint;
 pub use turn::{Turn, TurnState, TurnWait};
 
 /// The label, and with `taint: true` the taint, on a Node that is going away.

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::coming_events::ComingEvents;
 use super::holds::Holds;
-use super::node::{Node, Taint};
+use super::node::Node;
 use super::notice::{Ack, Notice};
+use super::taint::Taint;
 use super::turn::Turn;
 use super::{ACK, EVENTS, HOLDS, NOTICE, TURN};
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
 use super::annotation::parse;
-use super::node::Taint;
+use super::taint::Taint;
 
 /// The taint that tells Kubernetes that a node's machine is off.
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";

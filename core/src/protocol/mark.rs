@@ -2,8 +2,9 @@
 
 use super::DRAINING;
 use super::edit::Edit;
-use super::node::{Node, Taint};
+use super::node::Node;
 use super::notice::Notice;
+use super::taint::Taint;
 use crate::selector::Labels;
 
 /// What to put on a Node besides the notice and the draining label.

@@ -1,12 +1,11 @@
 //! The fields of a Node that decisions need.
 
-use serde::{Deserialize, Serialize};
-
 use super::DRAINING;
 use super::coming_events::ComingEvents;
 use super::fence::{Fence, KnownVm};
 use super::holds::Holds;
 use super::notice::{Ack, Added, Notice};
+use super::taint::Taint;
 use super::turn::Turn;
 use crate::selector::Labels;
 
@@ -142,23 +141,5 @@ impl<T> Stored<T> {
 impl<T> From<Option<T>> for Stored<T> {
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Absent, |value| Self::Valid(Box::new(value)))
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Taint {
-    pub key: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub value: String,
-    pub effect: String,
-    /// Taints are written as one list, so the other writers' fields must survive the round trip.
-    #[serde(flatten)]
-    pub rest: serde_json::Map<String, serde_json::Value>,
-}
-
-impl Taint {
-    fn is_draining(&self) -> bool {
-        self.key == DRAINING && self.effect == "NoSchedule"
     }
 }
