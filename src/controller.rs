@@ -9,6 +9,7 @@ mod node_patch;
 mod preemption_events;
 mod run;
 mod topology_monitor;
+mod turn_metrics;
 mod watches;
 mod workload_calls;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::pod::PodTermination;
-use crate::protocol::{AckResult, Edit, ItemRecord, Notice, Reason};
+use crate::protocol::{AckResult, Edit, ItemRecord, Notice, Reason, WaitReason};
 use crate::readiness::ReadinessWrite;
 use crate::report::Report;
 use crate::task::Task;
@@ -14,6 +14,8 @@ use crate::warning::WarningChange;
 pub enum Action {
     /// Patch the Node, or on a plain VM the state file.
     Write(Box<Edit>),
+    /// Patch the coming events on the Node, beside any other write.
+    Announce(Box<Edit>),
     /// Evict a pod. Cancelling an eviction can spend a disruption allowance and stop no pod, so the
     /// loop lets it run until it is told otherwise.
     Evict(PodTermination),
@@ -83,8 +85,10 @@ pub enum Observation {
     EvictionFailed(Box<ItemRecord>),
     /// A pod waits, although its phase has started, for at most `left`.
     Held {
+        pod_uid: String,
+        /// The name is `namespace/name`.
         pod_name: String,
-        reason: &'static str,
+        reason: WaitReason,
         left: Duration,
     },
     /// A pod is being taken out of its endpoints.

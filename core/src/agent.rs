@@ -5,10 +5,13 @@
 //!
 //! The files here hold the rules that outlast one drain. The rules within a drain are in `drain`.
 
+mod advisory;
 mod approval;
 mod back_in_service;
+mod coming_events;
 mod draining;
 mod exit;
+mod going_early;
 mod input;
 mod lock;
 mod marks;
@@ -26,7 +29,9 @@ mod undoing;
 
 use std::sync::Arc;
 
+use self::advisory::Advisory;
 use self::approval::Approvals;
+use self::coming_events::Announcer;
 use self::exit::{PendingExit, Unfinished};
 pub use self::input::{Input, UndoResult, WriteError};
 use self::lock::ShutdownLock;
@@ -56,6 +61,9 @@ pub struct AgentState {
 
     warnings: WarningSet,
     synthetic: SyntheticWarning,
+    advisory: Advisory,
+    /// The controller lets this node act on an advisory.
+    has_advisory_turn: bool,
     /// The id and the event ids of the last foreign notice whose warnings were recalled.
     recalled: Option<(String, Vec<String>)>,
     /// The warnings that a dry run last reported on.
@@ -67,6 +75,7 @@ pub struct AgentState {
 
     marks: MarkWriter,
     readiness: ReadinessWriter,
+    announcer: Announcer,
     request_limit: RequestLimit,
     undo: UndoStack,
     lock: ShutdownLock,
@@ -87,12 +96,15 @@ impl AgentState {
             seen: Observed::default(),
             warnings: WarningSet::default(),
             synthetic: SyntheticWarning::default(),
+            advisory: Advisory::None,
+            has_advisory_turn: false,
             recalled: None,
             previewed: Vec::new(),
             drain: None,
             last_drain: None,
             marks: MarkWriter::default(),
             readiness: ReadinessWriter::default(),
+            announcer: Announcer::default(),
             request_limit: RequestLimit::default(),
             undo: UndoStack::default(),
             lock: ShutdownLock::default(),
@@ -131,6 +143,13 @@ impl AgentState {
             Input::NodeInPlaceOf { uid, found } => self.on_node_found(now, &uid, found),
             Input::Written(result) => {
                 let observation = self.marks.on_written(now.mono, result.as_ref().err());
+                self.observations.extend(observation);
+                if let Ok(node) = result {
+                    self.on_node_found(now, &node.uid.clone(), Some(node));
+                }
+            }
+            Input::Announced(result) => {
+                let observation = self.announcer.on_written(now.mono, result.as_ref().err());
                 self.observations.extend(observation);
                 if let Ok(node) = result {
                     self.on_node_found(now, &node.uid.clone(), Some(node));
@@ -202,6 +221,7 @@ impl AgentState {
         self.apply_settings();
         self.request_limit.cancel_moot(&mut step, &self.seen);
 
+        self.follow_turn(&mut step);
         let warnings = self.active_warnings(&mut step);
         if self.options.mode == Mode::DryRun {
             self.poll_dry_run(&mut step, warnings);
@@ -215,7 +235,9 @@ impl AgentState {
             self.write_readiness(&mut step);
         }
 
-        let is_draining = self.is_draining();
+        self.announce(&mut step);
+
+        let is_draining = self.has_work_to_finish();
         self.lock
             .poll(&mut step, &self.warnings, &self.settings, is_draining);
         let unfinished = self.unfinished();
@@ -234,6 +256,7 @@ impl AgentState {
     /// The real warnings that call for a drain, or else the synthetic one.
     fn active_warnings(&mut self, step: &mut Step) -> Vec<ActiveWarning> {
         let mut warnings = self.warnings.active(&mut step.alarm, &self.settings);
+        warnings.extend(self.active_advisory(step, &warnings));
         let drain_is_real = matches!(&self.drain, Some(d) if !d.warning().source.is_synthetic());
         if drain_is_real || !warnings.is_empty() {
             self.synthetic.end();
@@ -272,6 +295,11 @@ impl AgentState {
         }
     }
 
+    /// Preparing for an advisory has no end of its own, so neither an exit nor a shutdown waits for it.
+    fn has_work_to_finish(&self) -> bool {
+        self.is_draining() && !self.drain.as_ref().is_some_and(Drain::only_prepares)
+    }
+
     fn unfinished(&self) -> Unfinished {
         let write = if self.options.mode == Mode::Simulation {
             let is_marked = self.seen.notice().is_some_and(|n| self.is_last_drain(n));
@@ -280,7 +308,7 @@ impl AgentState {
             self.drain.is_some() && self.marks.is_behind()
         };
         Unfinished {
-            work: self.is_draining() || (self.drain.is_none() && self.undo.is_busy()),
+            work: self.has_work_to_finish() || (self.drain.is_none() && self.undo.is_busy()),
             write,
             approval: self.approvals.any_in_flight(),
         }

@@ -13,6 +13,7 @@ mod phases;
 mod scalars;
 mod schema;
 mod settings;
+mod turns;
 mod warnings;
 mod yaml;
 

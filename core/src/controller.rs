@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `crate::balancer` | Takes marked nodes out of their load balancers, and decides each ack |
 //! | `crate::replace` | Starts replacements for the pods of draining nodes, and says which pods should wait |
+//! | `crate::turns` | Says which nodes may go early, and why the others wait |
 //! | `ack_writer` | Writes each ack to its Node, and clears it afterwards |
 //! | `notice_expiry` | Removes a notice that has expired |
 //! | `preemption_event` | Writes a notice for AKS's `PreemptScheduled` Event |

@@ -28,6 +28,7 @@ mod scope;
 mod stop_time;
 mod stuck_pods;
 mod volumes;
+mod waits;
 mod window;
 mod wishes;
 mod withdrawal;
@@ -53,9 +54,9 @@ use self::scope::Scope;
 use self::volumes::Volumes;
 use self::withdrawal::Withdrawals;
 use crate::action::{Action, Step};
-use crate::config::Settings;
+use crate::config::{EventAction, Settings};
 use crate::pod::{Answer, Pod, Verb};
-use crate::protocol::{Ending, Holds, Notice, Outcome, PodAdvice};
+use crate::protocol::{Ending, Holds, Notice, Outcome, PodAdvice, WaitReason};
 use crate::task::Task;
 use crate::time::{Moment, Now};
 use crate::warning::ActiveWarning;
@@ -226,7 +227,9 @@ impl Drain {
             standalone: self.standalone,
             marked,
         };
-        self.verdict.poll(now, time_is_up, &evidence);
+        if !self.only_prepares() {
+            self.verdict.poll(now, time_is_up, &evidence);
+        }
         started_tasks
     }
 
@@ -300,6 +303,12 @@ impl Drain {
         &self.terms.earliest
     }
 
+    /// Whether the drain does only what can be undone. It then has no verdict: it is cancelled when
+    /// the advisory expires, or becomes the drain for what the advisory warned of.
+    pub fn only_prepares(&self) -> bool {
+        self.terms.is_advisory() && self.settings.events.rebalance.action == EventAction::Prepare
+    }
+
     pub fn outcome(&self) -> Option<Outcome> {
         self.verdict.outcome()
     }
@@ -323,6 +332,11 @@ impl Drain {
 
     pub fn all_items_ended(&self) -> bool {
         self.items.all_ended()
+    }
+
+    /// The reason and the latest time of each held item.
+    pub fn waits(&self) -> impl Iterator<Item = (WaitReason, Moment)> {
+        self.items.values().filter_map(Item::wait)
     }
 
     /// The UIDs of the pods that are stopping and still have processes.

@@ -14,6 +14,7 @@ mod progress;
 mod restore;
 mod taint;
 mod turn;
+mod wait;
 
 pub use coming_events::{ComingEvent, ComingEvents};
 pub use edit::Edit;
@@ -26,6 +27,7 @@ pub use progress::{AckResult, Ending, ItemKind, ItemRecord, Outcome, Progress, S
 pub use restore::{OTHER_DRAINERS_TAINTS, restore};
 pub use taint::Taint;
 pub use turn::{Turn, TurnState, TurnWait};
+pub use wait::{Wait, WaitReason};
 
 /// The label, and with `taint: true` the taint, on a Node that is going away.
 pub const DRAINING: &str = "cloudprovider.azure.microsoft.com/draining";
@@ -52,6 +54,8 @@ pub const FIELD_MANAGER: &str = "lastcall";
 pub const HOST_ID: &str = "topology.scs.community/host-id";
 /// JSON with `hostId`, `time` and `eventId`: the VM has left the host that `hostId` names.
 pub const HOST_MOVED: &str = "lastcall/host-moved";
+/// The event id of an advisory. A node has at most one, however many sources tell of it.
+pub const ADVISORY_ID: &str = "advisory";
 /// The ack's id for a Node that is marked but has no notice.
 pub const MANUAL_ID: &str = "manual";
 

@@ -1,4 +1,4 @@
-//! Finds what breaks if a node, a host or a zone goes. The result is advice: no drain waits for it.
+//! Finds what breaks if a node, a host or a zone goes. No drain waits for the result, but a turn does.
 //!
 //! A `Scenario` says which nodes count as lost. The rules about nodes are in `distribution`, and
 //! those about Services are in `placement`, `auto` and `same_zone`.
@@ -12,6 +12,7 @@ mod placement;
 mod report;
 mod same_zone;
 mod scenario;
+mod turn;
 mod wording;
 
 use std::collections::HashSet;
@@ -20,6 +21,7 @@ pub use cluster::{Cluster, Endpoint, Family, Host, Node, Routing, Service, Witho
 pub use finding::{Finding, Load, Rule, ServiceRef, Status};
 pub use report::{Hints, LossReason, Lost, Report, ZoneRow};
 use scenario::{Fate, Scenario};
+pub use turn::{Objection, TurnCheck};
 pub use wording::{count, some_of};
 
 /// Applies every rule. Nodes that are draining, NotReady or in `without` count as lost.

@@ -7,6 +7,7 @@ mod deadline;
 mod recall;
 mod set;
 mod tracked;
+mod turn;
 
 use std::time::Duration;
 
@@ -38,6 +39,8 @@ pub struct Warning {
     pub timing: Timing,
     /// The cloud has a call that starts the event early, and it would affect this VM alone.
     pub can_approve: bool,
+    /// The cloud has such a call, but it would release this many VMs together.
+    pub shared_by: Option<usize>,
     /// A user asked for the event, and not the platform.
     pub by_user: bool,
     /// How long the VM is expected to be interrupted, where the cloud says so.
@@ -58,6 +61,7 @@ impl Warning {
             reason,
             timing,
             can_approve: false,
+            shared_by: None,
             by_user: false,
             outage: None,
             moves_host: false,
@@ -66,19 +70,32 @@ impl Warning {
         }
     }
 
-    /// Whether `policy` and the cloud both allow the event to be started early.
+    /// An advisory: the VM is at risk, with no deadline.
+    pub fn advisory(id: impl Into<String>) -> Self {
+        Self::new(id, Reason::Rebalance, Timing::Unknown)
+    }
+
+    /// Whether `policy` and the cloud both allow this agent to start the event early by itself.
     pub(crate) fn allows_approval(&self, policy: Approve) -> bool {
         let by_policy = match policy {
-            Approve::Never => false,
+            Approve::Never | Approve::Turn => false,
             Approve::User => self.by_user,
             Approve::Always => true,
         };
-        let is_scheduled = matches!(self.timing, Timing::At(_) | Timing::Within(_));
-        by_policy && is_scheduled && self.can_approve
+        by_policy && self.is_scheduled() && self.can_approve
     }
 
+    fn is_scheduled(&self) -> bool {
+        self.is_understood() && self.timing != Timing::Started
+    }
+
+    fn is_advisory(&self) -> bool {
+        self.reason == Reason::Rebalance
+    }
+
+    /// Whether this is an event with a deadline, of a type and a status that this release knows.
     fn is_understood(&self) -> bool {
-        self.reason != Reason::Unknown && self.timing != Timing::Unknown
+        self.reason != Reason::Unknown && !self.is_advisory() && self.timing != Timing::Unknown
     }
 }
 
@@ -123,23 +140,33 @@ pub(crate) struct ActiveWarning {
     pub since: Moment,
     /// Someone is waiting for the event, which the agent would approve after a clean drain.
     pub would_be_approved: bool,
+    /// Nothing but a clean drain is needed for the approval.
+    pub may_approve: bool,
+}
+
+impl ActiveWarning {
+    pub fn new(source: Source, reason: Reason, deadline: Now, since: Moment) -> Self {
+        Self {
+            source,
+            reason,
+            event_id: None,
+            deadline,
+            since,
+            would_be_approved: false,
+            may_approve: false,
+        }
+    }
 }
 
 #[cfg(test)]
 impl ActiveWarning {
     /// A Spot eviction that is announced at boot, with 30 s of notice.
     pub fn preempt() -> Self {
-        Self {
-            source: Source::Imds,
-            reason: Reason::SpotEviction,
-            event_id: None,
-            deadline: Now {
-                mono: Moment(30_000),
-                wall: Timestamp::UNIX_EPOCH,
-            },
-            since: Moment(0),
-            would_be_approved: false,
-        }
+        let deadline = Now {
+            mono: Moment(30_000),
+            wall: Timestamp::UNIX_EPOCH,
+        };
+        Self::new(Source::Imds, Reason::SpotEviction, deadline, Moment(0))
     }
 }
 
@@ -164,6 +191,8 @@ pub enum WarningChange {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Response {
     DrainsIn(Duration),
+    /// The warning is an advisory, and the settings act on those.
+    AtRisk,
     Ignored,
     /// This boot is the event's result.
     AlreadyHappened,

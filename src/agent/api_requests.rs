@@ -49,13 +49,13 @@ impl ApiRequests {
         }
     }
 
-    pub fn write(&self, edit: Box<Edit>) {
+    pub fn write(&self, edit: Box<Edit>, answer: fn(Result<Node, WriteError>) -> Input) {
         let kube = self.kube.repeating(REPEAT_WRITE);
         let node = self.node.clone();
         let inbox = self.inbox.clone();
         tokio::spawn(async move {
             let result = write(&kube, &node, &edit, &inbox).await;
-            inbox.input(Input::Written(result));
+            inbox.input(answer(result));
         });
     }
 

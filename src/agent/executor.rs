@@ -57,7 +57,8 @@ impl Executor {
 
 fn send_request(api: &mut ApiRequests, action: Action) {
     match action {
-        Action::Write(edit) => api.write(edit),
+        Action::Write(edit) => api.write(edit, Input::Written),
+        Action::Announce(edit) => api.write(edit, Input::Announced),
         Action::Evict(pod) => api.stop_pod(Verb::Evict, pod),
         Action::Delete(pod) => api.stop_pod(Verb::Delete, pod),
         Action::CancelRequests(uid) => api.cancel(&uid),

@@ -22,6 +22,8 @@ pub struct Metrics {
     pub draining: Gauge,
     pub marked: Gauge,
     pub deadline: Seconds,
+    pub held: Labelled<1, Gauge>,
+    pub hold_left: Labelled<1, Seconds>,
     pub drains: Labelled<2, Counter>,
     pub stops: Labelled<3, Counter>,
 }
@@ -46,6 +48,8 @@ impl Metrics {
             draining "draining" "Whether a drain is under way",
             marked "marked" "Whether the node is out of service, from the mark until the restore",
             deadline "deadline_seconds" "The time left to the drain's deadline",
+            held "held_pods" "Pods that wait although their phase has started, by reason",
+            hold_left "hold_seconds" "The longest that any of those pods may still wait",
             drains "drains" "Drains that are over, by reason and outcome",
             stops "stops" "Pods, units and commands that have ended, by who stopped them and how",
         }

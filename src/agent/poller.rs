@@ -1,17 +1,19 @@
 //! Polls the Instance Metadata Service for Scheduled Events, and for the VM's name and tags.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use lastcall_core::config::{EventAction, Settings};
 use tokio::sync::{Notify, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::health::Dependency;
 use super::inbox::{Inbox, Message};
 use super::metrics::Metrics;
-use crate::cloud::azure::imds::{Imds, Instance};
+use crate::cloud::azure::event_version::VersionChoice;
+use crate::cloud::azure::imds::{EventVersion, Imds, Instance};
 
 const EVERY: Duration = Duration::from_secs(1);
 /// One request at a time may wait out the two minutes that switching the feature on can take.
@@ -25,7 +27,12 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
 
 /// Sends a request every second, whether or not the last one has been answered.
-pub async fn poll_events(imds: Imds, inbox: Inbox, metrics: Metrics) {
+pub async fn poll_events(
+    imds: Imds,
+    settings: watch::Receiver<Arc<Settings>>,
+    inbox: Inbox,
+    metrics: Metrics,
+) {
     let mut reporter = inbox.health_reporter("Scheduled Events", Dependency::Imds);
     let mut ticks = interval(EVERY);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -35,6 +42,7 @@ pub async fn poll_events(imds: Imds, inbox: Inbox, metrics: Metrics) {
     let mut newest_good = 0;
     let mut long_request = None;
     let mut failures = 0;
+    let mut versions = VersionChoice::default();
     loop {
         tokio::select! {
             _ = ticks.tick() => {
@@ -43,9 +51,11 @@ pub async fn poll_events(imds: Imds, inbox: Inbox, metrics: Metrics) {
                 let limit = if is_long { LONG_TIMEOUT } else { SHORT_TIMEOUT };
                 let imds = &imds;
                 let number = sent;
-                open.push(async move { (number, imds.events(limit).await) });
+                let wants_advisories = settings.borrow().events.rebalance.action != EventAction::Ignore;
+                let version = versions.pick(Instant::now(), wants_advisories);
+                open.push(async move { (number, version, imds.events_in(version, limit).await) });
             }
-            Some((number, reply)) = open.next() => {
+            Some((number, version, reply)) = open.next() => {
                 long_request.take_if(|long| *long == number);
                 metrics.polled(reply.as_ref().map_or_else(|error| error.kind(), |_| "ok"));
                 match reply {
@@ -56,6 +66,12 @@ pub async fn poll_events(imds: Imds, inbox: Inbox, metrics: Metrics) {
                         failures = 0;
                         reporter.report(Ok(()));
                         inbox.send(Message::Events(events));
+                    }
+                    Err(error) if version == EventVersion::WithAdvisories => {
+                        if versions.on_error(Instant::now(), &error) {
+                            tracing::warn!("this VM's Scheduled Events show no advisories: {error}");
+                        }
+                        ticks.reset_immediately();
                     }
                     Err(error) => {
                         failures = FAILURES_TO_REPORT.min(failures + 1);

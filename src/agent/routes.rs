@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lastcall_core::agent::AgentState;
+use lastcall_core::protocol::WaitReason;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use tokio::sync::watch::Receiver;
@@ -117,4 +118,16 @@ fn update_gauges(metrics: &Metrics, shared: &LoopState, logind: &LockStatus) {
     metrics.draining.set(shared.state.is_draining().into());
     metrics.marked.set(shared.state.is_out_of_service().into());
     metrics.deadline.set(seconds_left(shared).unwrap_or(0.0));
+    let now = shared.clock.now().mono;
+    for &reason in <WaitReason as strum::VariantArray>::VARIANTS {
+        let waits = shared.state.waits().filter(|(other, _)| *other == reason);
+        let left: Vec<_> = waits.map(|(_, until)| until.since(now)).collect();
+        let labels = [("reason", reason.into())];
+        metrics.held.get_or_create(&labels).set(left.len() as i64);
+        let longest = left.into_iter().max().unwrap_or_default();
+        metrics
+            .hold_left
+            .get_or_create(&labels)
+            .set(longest.as_secs_f64());
+    }
 }

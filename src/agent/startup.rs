@@ -53,6 +53,7 @@ impl Agent {
         if options.simulate.is_none() {
             tokio::spawn(poller::poll_events(
                 imds.clone(),
+                settings.subscribe(),
                 inbox.clone(),
                 metrics.clone(),
             ));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use lastcall_core::action::Observation;
 use lastcall_core::agent::{AgentState, Mode};
 use lastcall_core::config::Webhook;
-use lastcall_core::protocol::{AckResult, Ending, ItemRecord, Notice, Outcome, StoppedBy};
+use lastcall_core::protocol::{AckResult, Ending, ItemRecord, Notice, Outcome, Reason, StoppedBy};
 use lastcall_core::record::{Record, Stage};
 use lastcall_core::report::Report;
 use lastcall_core::text::span;
@@ -124,11 +124,18 @@ impl Telemetry {
                 warn!("cannot evict {} yet: {why}", item.name);
             }
             Observation::Held {
+                pod_uid,
                 pod_name,
                 reason,
                 left,
             } => {
-                info!("{pod_name} waits for {reason}, for at most {}", span(*left));
+                let line = format!(
+                    "{pod_name} waits for {}, for at most {}",
+                    reason.in_words(),
+                    span(*left)
+                );
+                info!("{line}");
+                self.pod_event(pod_name, pod_uid, false, "Held", line);
             }
             Observation::Withdrawing { pod_name } => info!("{pod_name} leaves its endpoints"),
             Observation::ReadinessRefused(why) => error!(
@@ -140,20 +147,7 @@ impl Telemetry {
                 problem,
             } => {
                 warn!("{pod_name}: {problem}");
-                if let Some((recorder, (namespace, name))) =
-                    self.recorder.as_ref().zip(pod_name.split_once('/'))
-                {
-                    recorder.record(events::Event {
-                        about: Subject::Pod {
-                            namespace: namespace.into(),
-                            name: name.into(),
-                            uid: pod_uid.clone(),
-                        },
-                        warning: true,
-                        reason: "BadAnnotation",
-                        message: problem.clone(),
-                    });
-                }
+                self.pod_event(pod_name, pod_uid, true, "BadAnnotation", problem.clone());
             }
             Observation::Ended(item) => self.ended(item),
             Observation::Acked {
@@ -192,6 +186,7 @@ impl Telemetry {
     fn warning_seen(&mut self, event: &Warning, response: Response, state: &AgentState) {
         let kind = event.reason.as_str();
         let status = match event.timing {
+            _ if event.reason == Reason::Rebalance => "advisory",
             Timing::At(_) | Timing::Within(_) => "scheduled",
             Timing::Started => "started",
             Timing::Unknown => "unknown",
@@ -202,6 +197,7 @@ impl Telemetry {
         let response = match response {
             Response::DrainsIn(Duration::ZERO) => "it calls for a drain now".into(),
             Response::DrainsIn(wait) => format!("the drain starts in {}", span(wait)),
+            Response::AtRisk => "the VM is at risk".into(),
             Response::Ignored => "no drain".into(),
             Response::AlreadyHappened => "no drain, since this boot is its result".into(),
             Response::NotUnderstood => "no drain, since this release does not know it".into(),
@@ -337,6 +333,32 @@ impl Telemetry {
                 webhooks.replace(&self.webhook_list);
             }
             webhooks.send(stage, &record);
+        }
+    }
+
+    /// `pod_name` is `namespace/name`.
+    fn pod_event(
+        &self,
+        pod_name: &str,
+        uid: &str,
+        warning: bool,
+        reason: &'static str,
+        message: String,
+    ) {
+        if let Some((recorder, (namespace, name))) =
+            self.recorder.as_ref().zip(pod_name.split_once('/'))
+        {
+            let about = Subject::Pod {
+                namespace: namespace.into(),
+                name: name.into(),
+                uid: uid.into(),
+            };
+            recorder.record(events::Event {
+                about,
+                warning,
+                reason,
+                message,
+            });
         }
     }
 

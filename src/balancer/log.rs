@@ -25,6 +25,10 @@ pub fn log(observation: &Observation) {
         Observation::Pod { pod, step } => {
             tracing::info!(namespace = pod.namespace, pod = pod.name, "{step}");
         }
+        Observation::Turn { node, turn } => match turn {
+            Some(turn) => tracing::info!(node = node.name, event = turn.event_id, "{turn}"),
+            None => tracing::info!(node = node.name, "is done with its turn"),
+        },
         Observation::Problem(message) => tracing::warn!("{message}"),
         // A retry is logged once for all nodes, as a problem. A deleted Node ends its record.
         Observation::Retrying { .. } | Observation::NodeDeleted { .. } => {}

@@ -6,9 +6,11 @@ use std::time::Duration;
 use lastcall_core::config::Settings;
 use lastcall_core::controller::{Action, Input, Patch, Patched, Ticket};
 use lastcall_core::record::Stage;
+use lastcall_core::turns;
 use tokio::sync::Semaphore;
 
 use super::metrics::Metrics;
+use super::topology_monitor::TopologyMonitor;
 use super::workload_calls::WorkloadCalls;
 use super::{node_events, node_patch};
 use crate::balancer::arm_calls::ArmCalls;
@@ -26,6 +28,8 @@ pub struct Executor {
     pub events: Recorder,
     pub webhooks: Webhooks,
     pub metrics: Arc<Metrics>,
+    /// The thread that judges turns, once it has been started.
+    pub topology: Option<TopologyMonitor>,
     settings: Settings,
     kube: Kube,
     driver: Driver,
@@ -49,6 +53,7 @@ impl Executor {
             webhooks: Webhooks::start(&settings.webhooks),
             metrics: Arc::default(),
             workloads: WorkloadCalls::new(&kube, driver.clone()),
+            topology: None,
             settings,
             kube,
             driver,
@@ -57,6 +62,7 @@ impl Executor {
             azure: None,
         };
         executor.connect_azure();
+        executor.configure_turns();
         executor
     }
 
@@ -74,6 +80,11 @@ impl Executor {
             (Action::CheckRights(scopes), Some(azure)) => azure.check_rights(scopes),
             (Action::Azure(..) | Action::CheckRights(_), None) => {}
             (Action::Replace(request), _) => self.workloads.execute(request),
+            (Action::CheckTurn(check), _) => {
+                if let Some(topology) = &self.topology {
+                    topology.check_turn(check);
+                }
+            }
             (Action::Report(stage, record), _) => {
                 crate::observe::webhooks::log_record(stage, &record);
                 self.webhooks.send(stage, &record);
@@ -122,8 +133,14 @@ impl Executor {
         });
     }
 
+    fn configure_turns(&self) {
+        let settings = turns::Input::Settings(self.settings.turns.clone());
+        self.driver.feed(Input::Turns(settings));
+    }
+
     pub fn reconfigure(&mut self, settings: Settings) {
         let old = std::mem::replace(&mut self.settings, settings);
+        self.configure_turns();
         if old.webhooks != self.settings.webhooks {
             self.webhooks.replace(&self.settings.webhooks);
             tracing::info!("the new webhooks are in force");

@@ -10,6 +10,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::topology_monitor::Findings;
+use super::turn_metrics::TurnMetrics;
 use crate::cloud::azure::arm::Requests;
 use crate::observe::webhooks::Webhooks;
 
@@ -23,6 +24,7 @@ pub struct Metrics {
     /// The part of `azure_problems` that the check of the identity finds.
     pub identity_problems: Gauge,
     pub findings: Findings,
+    pub turns: TurnMetrics,
     leader: Gauge,
     marked: Gauge,
     waiting: Gauge,
@@ -41,6 +43,7 @@ impl Default for Metrics {
             arm_requests: Requests::default(),
             identity_problems: Gauge::default(),
             findings: Findings::default(),
+            turns: TurnMetrics::default(),
             leader: Gauge::default(),
             marked: Gauge::default(),
             waiting: Gauge::default(),
@@ -121,6 +124,7 @@ impl Metrics {
         registry.register("nodes_vanished", help, self.vanished.clone());
         let help = "What `lastcall check` would report, by rule";
         registry.register("topology_findings", help, self.findings.clone());
+        self.turns.register(&mut registry);
         webhooks.register(&mut registry);
         registry
     }

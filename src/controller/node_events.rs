@@ -1,7 +1,7 @@
 //! Turns the reconcilers' observations into Events.
 
 use lastcall_core::controller::{Observation, PodRef, PodStep};
-use lastcall_core::protocol::AckResult;
+use lastcall_core::protocol::{AckResult, TurnState, TurnWait};
 
 use crate::kubernetes::events::{Event, Subject};
 
@@ -9,6 +9,7 @@ use crate::kubernetes::events::{Event, Subject};
 /// ack is `skipped`, which is not worth an Event.
 pub fn event(observation: Observation, uses_azure: bool) -> Option<Event> {
     const FAILED: &str = "LoadBalancerAdminStateUpdateFailed";
+    const GIVEN_UP: &str = "TurnGivenUp";
     let (node, reason, message) = match observation {
         Observation::Acked {
             node,
@@ -32,6 +33,18 @@ pub fn event(observation: Observation, uses_azure: bool) -> Option<Event> {
             "Removed an expired notice and its marks".into(),
         ),
         Observation::Pod { pod, step } => return Some(about_pod(pod, &step)),
+        Observation::Turn {
+            node,
+            turn: Some(turn),
+        } => {
+            let reason = match turn.state {
+                TurnState::Draining => "TurnStarted",
+                TurnState::Approved => "TurnApproved",
+                _ if turn.waits_for == Some(TurnWait::Retry) => GIVEN_UP,
+                _ => "WaitingForTurn",
+            };
+            (node, reason, format!("The node {turn}"))
+        }
         _ => return None,
     };
     Some(Event {
@@ -39,7 +52,7 @@ pub fn event(observation: Observation, uses_azure: bool) -> Option<Event> {
             name: node.name,
             uid: node.uid,
         },
-        warning: reason == FAILED,
+        warning: reason == FAILED || reason == GIVEN_UP,
         reason,
         message,
     })

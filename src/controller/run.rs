@@ -69,6 +69,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     ));
     let findings = executor.metrics.findings.clone();
     let monitor = TopologyMonitor::start(driver.clone(), executor.events.clone(), findings);
+    executor.topology = Some(monitor.clone());
     tokio::spawn(watches::run(kube.clone(), driver.clone(), monitor));
     let (changed, mut reloads) = mpsc::unbounded_channel();
     let reread = Arc::new(Notify::new());
@@ -118,6 +119,7 @@ fn routes(executor: &Executor, driver: Driver, last_turn: Arc<AtomicU64>) -> htt
         )),
         "/metrics" => {
             metrics.set(driver.state().status());
+            metrics.turns.set(&driver.state().turns());
             Some(Reply::metrics(&registry))
         }
         _ => None,

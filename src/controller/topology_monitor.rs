@@ -1,4 +1,5 @@
-//! Runs the topology rules beside the controller: a gauge for each rule, and Events for a drain.
+//! Runs the topology rules beside the controller: a gauge for each rule, Events for a drain, and the
+//! verdict on each turn.
 //!
 //! The rules run on a thread of their own, so that a large cluster cannot delay an ack.
 
@@ -6,7 +7,11 @@ use std::collections::{HashMap, HashSet};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
-use lastcall_core::topology::{self, Cluster, Finding, Node, Rule, Service, ServiceRef, Status};
+use lastcall_core::controller::Input;
+use lastcall_core::topology::{
+    self, Cluster, Finding, Node, Rule, Service, ServiceRef, Status, TurnCheck,
+};
+use lastcall_core::turns;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 
@@ -26,14 +31,16 @@ const MAX_EVENTS: usize = 50;
 /// A leader whose own node is marked resigns, so its successor may have to send the Events.
 const HANDOVER: Duration = Duration::from_secs(10);
 
-/// A change from one of the controller's watches.
+/// A change from one of the controller's watches, or a question that follows those changes.
 pub enum Update {
     Node(Change<Node>),
     Service(Change<Service>),
     Slice(Change<Slice>),
+    Turn(TurnCheck),
 }
 
-/// A handle on the thread that runs the rules. The thread ends when this is dropped.
+/// A handle on the thread that runs the rules. The thread ends when the last is dropped.
+#[derive(Clone)]
 pub struct TopologyMonitor(Sender<Update>);
 
 impl TopologyMonitor {
@@ -44,6 +51,10 @@ impl TopologyMonitor {
             tracing::warn!("there will be no topology advice: {error}");
         }
         Self(sender)
+    }
+
+    pub fn check_turn(&self, check: TurnCheck) {
+        self.send(Update::Turn(check));
     }
 
     pub fn send(&self, update: Update) {
@@ -71,7 +82,12 @@ fn monitor(updates: &Receiver<Update>, driver: &Driver, events: &Recorder, findi
             unsent.drain(..).for_each(|(_, event)| events.record(event));
         }
         for update in batch {
-            changed |= known.apply(update);
+            if let Update::Turn(check) = update {
+                let objection = check.objection(&known.cluster_for_turn());
+                driver.feed(Input::Turns(turns::Input::Checked(check, objection)));
+            } else {
+                changed |= known.apply(update);
+            }
         }
         let start = Instant::now();
         if changed && start >= next_count && known.nodes.is_some() {
@@ -111,6 +127,7 @@ impl Known {
             Update::Node(change) => apply(&mut self.nodes, change, |it| &it.uid),
             Update::Service(change) => apply(&mut self.services, change, |it| &it.uid),
             Update::Slice(change) => apply(&mut self.slices, change, |it| &it.uid),
+            Update::Turn(_) => false,
         }
     }
 
@@ -125,6 +142,15 @@ impl Known {
             refusal: None,
         };
         objects.into_cluster()
+    }
+
+    /// Services that have not been listed must not pass for Services that lose nothing.
+    fn cluster_for_turn(&self) -> Cluster {
+        let mut cluster = self.cluster();
+        if self.services.is_none() || self.slices.is_none() {
+            cluster.services = Err("the Services and their endpoints have not been read".into());
+        }
+        cluster
     }
 
     /// The Events about the risks of the drains that begin in `batch`.

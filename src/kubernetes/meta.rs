@@ -86,6 +86,7 @@ pub struct Condition {
     pub reason: String,
     #[serde(rename = "lastTransitionTime")]
     pub last_transition_time: Option<String>,
+    pub message: Option<String>,
 }
 
 impl Condition {

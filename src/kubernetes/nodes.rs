@@ -12,6 +12,14 @@ use super::client::{ApiError, Kube};
 use super::meta::{Condition, Meta};
 use super::watch::Wire;
 
+/// The labels that name a node's pool with Karpenter, on AKS, on EKS and on GKE.
+const POOL_LABELS: [&str; 4] = [
+    "karpenter.sh/nodepool",
+    "kubernetes.azure.com/agentpool",
+    "eks.amazonaws.com/nodegroup",
+    "cloud.google.com/gke-nodepool",
+];
+
 pub async fn get(kube: &Kube, name: &str) -> Result<Node, ApiError> {
     kube.get::<WireNode>(&path(name)).await.map(Node::from)
 }
@@ -151,6 +159,10 @@ impl From<WireNode> for Node {
             system_uuid: status.node_info.system_uuid,
             events: Stored::read(meta.annotations.events.as_deref(), ComingEvents::parse),
             turn: Stored::read(meta.annotations.turn.as_deref(), Turn::parse),
+            at_risk: status.conditions.iter().any(is_advisory),
+            pool: POOL_LABELS
+                .iter()
+                .find_map(|key| meta.labels.get(*key).cloned()),
             own_marks: meta.managed_fields.own_marks(&meta.labels),
             name: meta.name,
             uid: meta.uid,
@@ -170,4 +182,13 @@ impl From<WireNode> for Node {
             volumes_in_use: status.volumes_in_use,
         }
     }
+}
+
+/// AKS's node-problem-detector sets one condition for a Preempt and for an advisory alike.
+fn is_advisory(condition: &Condition) -> bool {
+    let message = condition.message.as_deref().unwrap_or_default();
+    condition.affirms("PreemptionScheduled")
+        && message
+            .to_ascii_lowercase()
+            .contains("spotrebalancerecommendation")
 }

@@ -9,6 +9,7 @@ mod doctor;
 mod estate;
 mod huge_selectors;
 mod install;
+mod long_notices;
 mod metrics;
 mod previews;
 mod rehearse;

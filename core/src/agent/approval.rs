@@ -1,7 +1,7 @@
 //! When an event is approved, which lets the cloud start it before its deadline.
 //!
-//! The event's `approve` setting must allow it, it must affect this VM alone, and the drain must have
-//! been clean and acked.
+//! The event's `approve` setting must allow it, and the drain must have been clean and acked. It must
+//! affect this VM alone, unless the controller says that all of its VMs have drained in their turn.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -42,7 +42,7 @@ impl Approvals {
     /// Approves each event that allows it. The drain must have earned that.
     pub fn poll(&mut self, step: &mut Step, warnings: &WarningSet) {
         for (event, warning) in warnings.draining_events() {
-            if !event.would_be_approved {
+            if !event.may_approve {
                 continue;
             }
             let key = warning.id.to_ascii_lowercase();

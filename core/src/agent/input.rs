@@ -38,6 +38,8 @@ pub enum Input {
     },
     /// The result of a write to the Node.
     Written(Result<Node, WriteError>),
+    /// The result of an `Action::Announce`.
+    Announced(Result<Node, WriteError>),
 
     PodsListed(Vec<Pod>),
     Pod(Pod),

@@ -3,7 +3,7 @@
 use super::AgentState;
 use super::options::Mode;
 use crate::action::Observation;
-use crate::protocol::{DRAINING, Node, Notice, Source, Stored};
+use crate::protocol::{DRAINING, Node, Notice, Reason, Source, Stored};
 use crate::time::Now;
 use crate::warning::recall;
 
@@ -66,6 +66,9 @@ impl AgentState {
         // The earlier agent's last write can land late, and name other events under the same id.
         let identity = Some((notice.id.clone(), notice.event_ids.clone()));
         if matches!(notice.source, Source::Imds | Source::Logind) && self.recalled != identity {
+            if notice.reason == Reason::Rebalance && same_boot {
+                self.advisory.recall(now, notice);
+            }
             recall(&mut self.warnings, now, notice, same_boot);
             self.recalled = identity;
         }
@@ -81,6 +84,9 @@ impl AgentState {
         // The notice is simply written again while there is work to do, or if only the notice went.
         let label = node.labels.get(DRAINING);
         let keeps_own_label = label.is_some() && label == node.own_marks.labels.get(DRAINING);
+        if was_removed && !keeps_own_label && !self.has_work_to_finish() {
+            self.advisory.end();
+        }
         if was_removed
             && !self.is_draining()
             && !keeps_own_label

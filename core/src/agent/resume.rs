@@ -3,7 +3,7 @@
 use super::AgentState;
 use crate::action::Step;
 use crate::drain::Drain;
-use crate::protocol::{Notice, Source};
+use crate::protocol::{Notice, Reason, Source};
 use crate::warning::ActiveWarning;
 
 impl AgentState {
@@ -52,6 +52,10 @@ fn answers(notice: &Notice, warning: &ActiveWarning) -> bool {
     if warning.source == Source::Logind {
         let recorded = notice.monotonic.and_then(|times| times.shutdown_ms);
         return recorded >= Some(warning.deadline.mono.0);
+    }
+    // An advisory's notice is also the start of the drain for whatever it warned of.
+    if notice.reason == Reason::Rebalance {
+        return true;
     }
     let mut ids = notice.event_ids.iter();
     matches!(&warning.event_id, Some(id) if ids.any(|known| known.eq_ignore_ascii_case(id)))

@@ -6,7 +6,7 @@ use super::AgentState;
 use crate::config::Settings;
 use crate::drain::Drain;
 use crate::pod::{Pod, PodState};
-use crate::protocol::{Node, Notice, Reason};
+use crate::protocol::{Node, Notice, Reason, WaitReason};
 use crate::report::Report;
 use crate::time::Moment;
 
@@ -68,6 +68,11 @@ impl AgentState {
             || !self.undo.is_empty()
             || self.has_tasks_left_behind()
             || self.node().is_some_and(Node::is_marked)
+    }
+
+    /// The reason and the latest time of each held pod.
+    pub fn waits(&self) -> impl Iterator<Item = (WaitReason, Moment)> {
+        self.drain.iter().flat_map(Drain::waits)
     }
 
     /// The pods that are terminating, and whose processes are not known to have ended.

@@ -47,14 +47,7 @@ impl SyntheticWarning {
     }
 
     fn start(&mut self, now: Now, source: Source, reason: Reason, deadline: Now) {
-        self.warning = Some(ActiveWarning {
-            source,
-            reason,
-            event_id: None,
-            deadline,
-            since: now.mono,
-            would_be_approved: false,
-        });
+        self.warning = Some(ActiveWarning::new(source, reason, deadline, now.mono));
     }
 
     pub fn source(&self) -> Option<Source> {

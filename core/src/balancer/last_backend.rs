@@ -127,7 +127,7 @@ enum Lifetime {
     Ending,
     /// The VM goes at its notice's deadline.
     Until(Timestamp),
-    /// Nothing ends the VM: it was marked by hand, for a rehearsal or for a Freeze.
+    /// Nothing ends the VM: it was marked by hand, for a rehearsal, a Freeze or an advisory.
     Indefinite,
 }
 
@@ -136,7 +136,7 @@ fn lifetime(node: &Node, settings: &config::LoadBalancer) -> Lifetime {
         return Lifetime::Ending;
     }
     if let Some(notice) = node.notice.get() {
-        let vm_survives = notice.reason == Reason::Freeze || notice.source.is_synthetic();
+        let vm_survives = !notice.reason.ends_the_vm() || notice.source.is_synthetic();
         return if vm_survives {
             Lifetime::Indefinite
         } else {

@@ -12,6 +12,8 @@ use super::node::{Data, Node};
 use super::phases::Phases;
 use super::scalars::*;
 use super::settings::*;
+use super::turns::DrainOrIgnore;
+use crate::maintenance_window::MaintenanceWindow;
 
 /// Another name for `phases`, so that the kubelet's list can be pasted in with its key.
 pub(super) const KUBELET_KEY: &str = "shutdownGracePeriodByPodPriority";
@@ -19,13 +21,14 @@ pub(super) const KUBELET_KEY: &str = "shutdownGracePeriodByPodPriority";
 macro_rules! event {
     ($kind:ident) => {
         [
-            field!(event!($kind, "action"), events.$kind.action: EventAction, "Whether this event starts a drain."),
+            field!(event!($kind, "action"), events.$kind.action: DrainOrIgnore, "Whether this event starts a drain."),
             field!(event!($kind, "lead"), events.$kind.lead: Optional<Time<{ 168 * HOUR }>>, "How long before the deadline the drain starts. Without one it starts at once."),
-            field!(event!($kind, "approve"), events.$kind.approve: Approve, "Whether to tell Azure to go ahead after a clean drain. `user` does so for events that a person started."),
+            field!(event!($kind, "approve"), events.$kind.approve: Approve, "Whether to tell Azure to go ahead after a clean drain. `user` does so for events that a person started. `turn` drains and approves early, a few nodes at a time."),
             field!(event!($kind, "disruptionBudgets"), events.$kind.disruption_budgets: Budgets, "Whether to delete a pod whose PodDisruptionBudget refuses its eviction, in time for its grace period."),
             field!(event!($kind, "selector"), events.$kind.selector: PodSelector, "Drain only these pods."),
             field!(event!($kind, "minDuration"), events.$kind.min_duration: Optional<Time<{ 24 * HOUR }>>, "Ignore an event whose interruption is known to be shorter."),
             field!(event!($kind, "maxHold"), events.$kind.max_hold: Optional<Time<{ 168 * HOUR }>>, "The longest that a pod waits for its replacement, or because it asks to stop late. Without one it is 2m for an event that would be approved, and otherwise the pod's last moment. `0s` turns these holds off."),
+            field!(event!($kind, "window"), events.$kind.window: Optional<MaintenanceWindow>, "When a turn may start, such as `Sat,Sun 02:00-05:00 Europe/Berlin`. Without one it is at any time."),
         ]
     };
     ($kind:ident, $key:literal) => {
@@ -51,7 +54,7 @@ pub(super) static KEYS: LazyLock<Vec<Field<Settings>>> = LazyLock::new(|| {
         field!("withdraw", withdraw: Time<{ 10 * MINUTE }>, "How long before its SIGTERM each pod behind a Service leaves the endpoints."),
         field!("podAnnotations", pod_annotations: List<PodAnnotation, 16>, "The `lastcall/*` annotations that the owners of pods may use."),
     ];
-    let events: [[Field<Settings>; 7]; 6] = [
+    let events: [[Field<Settings>; 8]; 6] = [
         event!(preempt),
         event!(terminate),
         event!(reboot),
@@ -60,6 +63,15 @@ pub(super) static KEYS: LazyLock<Vec<Field<Settings>>> = LazyLock::new(|| {
         event!(freeze),
     ];
     keys.extend(events.into_iter().flatten());
+    let going_early: [Field<Settings>; 6] = [
+        field!("events.rebalance.action", events.rebalance.action: EventAction, "What to do about an advisory that the VM is at risk. `prepare` does only what can be undone."),
+        field!("events.rebalance.selector", events.rebalance.selector: PodSelector, "For an advisory, move only these pods."),
+        field!("events.rebalance.expireAfter", events.advisory_expires_after: Time<{ 24 * HOUR }, 10_000>, "How long after an advisory the node goes back into service, if the VM is still there."),
+        field!("turns.maxNodes", turns.max_nodes: NodeCount, "How many nodes may have a turn at once. `0` gives no new turns."),
+        field!("turns.timeout", turns.timeout: Time<{ 24 * HOUR }, 5000>, "How long a node may take to drain before it gives its turn up."),
+        field!("turns.maxAtRisk", turns.max_at_risk: NodeCount, "How many nodes of one pool may act on an advisory at once."),
+    ];
+    keys.extend(going_early);
     let cluster_wide: [Field<Settings>; 8] = [
         field!("loadBalancer.mode", load_balancer.mode: LoadBalancerMode, "`adminState` sets a draining node's backend addresses `Down`."),
         field!("loadBalancer.subscription", load_balancer.subscription: Optional<AzureName>, "The load balancers' subscription, if not that of the Nodes' `providerID`."),

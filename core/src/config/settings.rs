@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use strum::{IntoStaticStr, VariantArray};
 
+use crate::maintenance_window::MaintenanceWindow;
 use crate::protocol::{DRAINING, Reason};
 use crate::selector::{Labels, Selector};
 
@@ -27,6 +28,7 @@ pub struct Settings {
     /// The `lastcall/*` annotations that the owners of pods may use.
     pub pod_annotations: Vec<PodAnnotation>,
     pub events: Events,
+    pub turns: TurnSettings,
     pub load_balancer: LoadBalancer,
     pub webhooks: Vec<Webhook>,
 }
@@ -114,6 +116,9 @@ pub struct Events {
     pub redeploy: EventPolicy,
     pub shutdown: EventPolicy,
     pub freeze: EventPolicy,
+    /// The policy for an advisory. Only its `action` and `selector` can be set.
+    pub rebalance: EventPolicy,
+    pub advisory_expires_after: Duration,
 }
 
 impl Events {
@@ -125,6 +130,7 @@ impl Events {
             Reason::Redeploy => &self.redeploy,
             Reason::Shutdown => &self.shutdown,
             Reason::Freeze => &self.freeze,
+            Reason::Rebalance => &self.rebalance,
         }
     }
 }
@@ -143,6 +149,45 @@ pub struct EventPolicy {
     pub min_duration: Option<Duration>,
     /// The longest that a pod waits for a replacement or by its own wish.
     pub max_hold: Option<Duration>,
+    /// When a turn may start. Without a window, that is at any time.
+    pub window: Option<MaintenanceWindow>,
+}
+
+/// How many nodes may go early at once, and for how long.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TurnSettings {
+    pub max_nodes: NodeCount,
+    /// How long a node may take to drain before it gives its turn up.
+    pub timeout: Duration,
+    /// How many nodes of one pool may act on an advisory at once.
+    pub max_at_risk: NodeCount,
+}
+
+impl Default for TurnSettings {
+    fn default() -> Self {
+        Self {
+            max_nodes: NodeCount::Nodes(1),
+            timeout: Duration::from_mins(10),
+            max_at_risk: NodeCount::Percent(20),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeCount {
+    Nodes(u32),
+    Percent(u8),
+}
+
+impl NodeCount {
+    /// A percentage is rounded down, but only 0% allows no node at all.
+    pub fn of(self, total: usize) -> usize {
+        match self {
+            Self::Nodes(nodes) => nodes as usize,
+            Self::Percent(0) => 0,
+            Self::Percent(percent) => (total * usize::from(percent) / 100).max(1),
+        }
+    }
 }
 
 /// Whether an event starts a drain.
@@ -150,6 +195,8 @@ pub struct EventPolicy {
 #[strum(serialize_all = "camelCase")]
 pub enum EventAction {
     Drain,
+    /// Do only what can be undone. This is for advisories alone.
+    Prepare,
     Ignore,
 }
 
@@ -160,6 +207,8 @@ pub enum Approve {
     Never,
     User,
     Always,
+    /// Drain and approve when the controller gives this node its turn.
+    Turn,
 }
 
 /// What happens to a pod whose PodDisruptionBudget refuses its eviction.
@@ -255,6 +304,7 @@ impl Default for Settings {
             withdraw: Duration::ZERO,
             pod_annotations: PodAnnotation::VARIANTS.to_vec(),
             events: Events::default(),
+            turns: TurnSettings::default(),
             load_balancer: LoadBalancer::default(),
             webhooks: Vec::new(),
         }
@@ -271,6 +321,7 @@ impl Default for Events {
             selector: None,
             min_duration: None,
             max_hold: None,
+            window: None,
         };
         Self {
             preempt: drain(Approve::Never, None),
@@ -283,6 +334,12 @@ impl Default for Events {
                 disruption_budgets: Budgets::Respect,
                 ..drain(Approve::Never, Some(Duration::from_mins(5)))
             },
+            rebalance: EventPolicy {
+                action: EventAction::Ignore,
+                disruption_budgets: Budgets::Respect,
+                ..drain(Approve::Never, None)
+            },
+            advisory_expires_after: Duration::from_mins(10),
         }
     }
 }

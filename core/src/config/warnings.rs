@@ -35,6 +35,7 @@ pub(super) fn about(layered: &Layered) -> Vec<String> {
     check.event("redeploy", &events.redeploy);
     check.event("shutdown", &events.shutdown);
     check.event("freeze", &events.freeze);
+    check.event("rebalance", &events.rebalance);
     check.shutdown_and_power_off();
     check.load_balancer();
     check.warnings
@@ -172,6 +173,7 @@ impl Check<'_> {
         if policy.action == EventAction::Ignore {
             let idle_keys = [
                 ("approve", policy.approve != Approve::Never),
+                ("window", policy.window.is_some()),
                 ("lead", policy.lead.is_some()),
                 ("selector", policy.selector.is_some()),
                 ("minDuration", policy.min_duration.is_some()),
@@ -191,6 +193,17 @@ impl Check<'_> {
         }
         self.pod_selector(&key("selector"), policy.selector.as_ref());
         self.longer_than_margin(&key("lead"), policy.lead);
+        if policy.window.is_none() {
+            return;
+        }
+        if policy.approve == Approve::Turn && policy.lead.is_none() {
+            let message = "delays only the approval, since with no `lead` the drain starts at once; set a `lead`";
+            self.warn(&key("window"), message);
+        } else if policy.approve != Approve::Turn
+            && self.is_set_despite(&key("window"), &key("approve"))
+        {
+            self.warn(&key("window"), "has no effect without `approve: turn`");
+        }
     }
 
     fn longer_than_margin(&mut self, key: &str, time: Option<Duration>) {

@@ -7,6 +7,7 @@ use crate::protocol::{Ack, Edit};
 use crate::reconciler::{Observation, Ticket};
 use crate::record::{Record, Stage};
 use crate::replace;
+use crate::topology::TurnCheck;
 
 /// Something to carry out.
 #[derive(Clone, Debug)]
@@ -23,6 +24,8 @@ pub enum Action {
     CheckRights(BTreeSet<Scope>),
     /// Read or change workloads, and answer with `Input::Replace`.
     Replace(replace::Request),
+    /// Put a turn to the topology rules, and answer with `Input::Turns`.
+    CheckTurn(TurnCheck),
     /// Send a notice's record to the log and the webhooks.
     Report(Stage, Box<Record>),
     Observe(Observation),

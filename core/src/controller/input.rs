@@ -29,6 +29,7 @@ pub enum Input {
     /// What another leader has reported so far.
     Ledger(Ledger),
     Settings(LoadBalancer),
+    Turns(crate::turns::Input),
     /// The reply to an `Action::Patch`.
     Patched {
         ticket: Ticket,

@@ -140,6 +140,10 @@ impl PendingPatch {
     fn into_observation(self, now: Moment, tracked: &TrackedNode) -> Option<Observation> {
         let node = NodeRef::from(&tracked.node);
         Some(match self.patch {
+            Patch::Edit(edit) if edit.turn.is_some() => Observation::Turn {
+                node,
+                turn: edit.turn.flatten().map(Box::new),
+            },
             Patch::Edit(edit) if matches!(edit.notice, Some(Some(_))) => {
                 Observation::NoticeWritten { node }
             }

@@ -13,11 +13,12 @@ use super::patch_queue::PatchQueue;
 use super::preemption_event::PreemptionEvents;
 use crate::balancer::{Balancer, Role};
 use crate::config::LoadBalancer;
-use crate::protocol::Node;
+use crate::protocol::{Node, Turn};
 use crate::reconciler::{Observation, Ticket};
 use crate::record::Cutoff;
 use crate::replace::{Fleet, Replacer};
 use crate::time::{Alarm, Moment, Now};
+use crate::turns::Turns;
 
 /// For this long after one of our own patches, a list may still show the Node as it was before.
 const LIST_LAG: Duration = Duration::from_secs(60);
@@ -43,6 +44,7 @@ pub struct ControllerState {
     expiry: NoticeExpiry,
     preemptions: PreemptionEvents,
     notice_log: NoticeLog,
+    turns: Turns,
 
     /// The actions that the next poll returns.
     out: Vec<Action>,
@@ -78,6 +80,7 @@ impl ControllerState {
             expiry: NoticeExpiry,
             preemptions: PreemptionEvents::new(seed),
             notice_log: NoticeLog::default(),
+            turns: Turns::default(),
             out: Vec::new(),
         }
     }
@@ -112,6 +115,7 @@ impl ControllerState {
                 self.lead_until = until;
             }
             Input::Ledger(ledger) => self.notice_log.adopt(time, ledger),
+            Input::Turns(input) => self.turns.handle(time, input),
             Input::Settings(settings) => self.reconfigure(time, settings),
             Input::Patched {
                 ticket,
@@ -149,6 +153,9 @@ impl ControllerState {
         if self.balancer.due().is_some_and(|due| due <= time) {
             self.reconcile_balancer(now);
         }
+        if self.leading && self.turns.due().is_some_and(|due| due <= time) {
+            self.reconcile_turns(now);
+        }
         while self.leading
             && let Some(name) = self.patches.pop_due(time)
         {
@@ -169,6 +176,7 @@ impl ControllerState {
         let as_leader = [
             self.patches.next_due(),
             self.replacer.due(),
+            self.turns.due(),
             Some(self.lead_until),
         ];
         let as_leader = as_leader.into_iter().filter(|_| self.leading);
@@ -197,6 +205,14 @@ impl ControllerState {
     /// What has been reported, for the next leader.
     pub fn ledger(&self) -> Ledger {
         self.notice_log.ledger()
+    }
+
+    /// The turns on the Nodes, with those that are still waited for.
+    pub fn turns(&self) -> Vec<&Turn> {
+        self.nodes
+            .iter()
+            .filter_map(|tracked| tracked.node.turn.get())
+            .collect()
     }
 
     pub fn status(&self) -> Status {
@@ -241,6 +257,15 @@ impl ControllerState {
         self.out.extend(out.into_iter().map(Action::from));
     }
 
+    fn reconcile_turns(&mut self, now: Now) {
+        let nodes: Vec<_> = self.nodes.iter().map(|tracked| &tracked.node).collect();
+        let pass = self.turns.reconcile(now, &nodes);
+        self.out.extend(pass.check.map(Action::CheckTurn));
+        for name in pass.to_write {
+            self.patches.schedule(&name, Some(now.mono));
+        }
+    }
+
     /// Runs the reconcilers that patch a Node. The reply to a patch queues its Node again.
     fn reconcile_node(&mut self, now: Now, name: &str) {
         let Some(tracked) = self.nodes.get(name) else {
@@ -258,6 +283,8 @@ impl ControllerState {
             Role::Standalone => None,
         };
         let ack = self.acks.reconcile(tracked, now.wall);
+        // Pods are waiting for the ack, and a turn has time.
+        let edit = edit.or_else(|| self.turns.edit(&tracked.node).filter(|_| ack.is_none()));
         let patch = self
             .patches
             .send(tracked, edit, ack, &mut alarm, &mut self.tickets);
@@ -268,6 +295,7 @@ impl ControllerState {
     fn start_leading(&mut self, now: Moment) {
         self.balancer.start_leading(now, self.tickets.advance());
         self.acks.start_leading();
+        self.turns.start_leading(now);
         self.notice_log.start_leading(now);
         self.replacer.start_leading(now);
         for tracked in self.nodes.iter() {
@@ -306,6 +334,7 @@ impl ControllerState {
             Some(old) if node.is_older_than(old) => return,
             Some(old) => {
                 self.preemptions.look_for_agent(now, old);
+                self.turns.on_node(now, old);
                 let id = |node: &Node| node.notice.get().map(|notice| notice.id.clone());
                 if id(old) != id(&node) {
                     self.notice_log.gone(now, old, Cutoff::NoticeRemoved);
@@ -323,6 +352,7 @@ impl ControllerState {
                 self.balancer.node_marked(now, mark.ticket);
             }
         }
+        self.turns.on_node(now, &update.tracked.node);
         if update.affects_pools {
             self.balancer.request_pass(now);
         }
@@ -335,6 +365,7 @@ impl ControllerState {
         let Some(node) = self.nodes.remove(name) else {
             return;
         };
+        self.turns.on_node(now, &node);
         self.patches.forget(name);
         self.acks.forget(name);
         self.preemptions.forget(name);

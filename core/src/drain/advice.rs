@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
+use super::deadline::Terms;
 use super::observed::Observed;
-use super::window::Window;
+use super::window::LONG_NOTICE;
 use crate::config::Settings;
 use crate::protocol::{Holds, PodAdvice};
 use crate::time::Moment;
 
 /// How long a pod waits for the first answer. Without one, the drain goes on as if there were no controller.
 const FIRST_ANSWER_WAIT: Duration = Duration::from_millis(1200);
-/// On a shorter notice than this, nothing waits for a controller that `ack.required` says may not exist.
-const LONG_NOTICE: Duration = Duration::from_mins(2);
+/// With minutes in hand, the wait also outlasts a change of leader, as when the leader's own node drains.
+const PATIENT_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default)]
 pub struct Advice {
@@ -59,11 +60,20 @@ impl Advice {
     }
 
     /// Until when a pod that the controller might hold waits for its first answer, if it has to.
-    pub fn awaited_until(&self, window: Window, settings: &Settings) -> Option<Moment> {
-        let expects_controller = settings.ack.required || window.length() >= LONG_NOTICE;
+    pub fn awaited_until(&self, terms: &Terms, settings: &Settings) -> Option<Moment> {
+        // On a short notice, nothing waits for a controller that `ack.required` says may not exist.
+        let expects_controller = settings.ack.required || terms.window.length() >= LONG_NOTICE;
         let offered_at = self
             .offered_at
             .filter(|_| self.answer.is_none() && expects_controller)?;
-        Some(offered_at + FIRST_ANSWER_WAIT)
+        let is_patient = settings.ack.required && terms.pace_until().is_some();
+        Some(
+            offered_at
+                + if is_patient {
+                    PATIENT_WAIT
+                } else {
+                    FIRST_ANSWER_WAIT
+                },
+        )
     }
 }

@@ -6,9 +6,10 @@ use super::grace::Grace;
 use super::max_hold::MaxHold;
 use super::pdb_override::PdbOverride;
 use super::scope::Scope;
-use super::window::{START_ALL_PHASES_BEFORE, Window};
+use super::window::{LONG_NOTICE, START_ALL_PHASES_BEFORE, Window};
 use crate::config::Settings;
 use crate::pod::Pod;
+use crate::protocol::Reason;
 use crate::time::{Alarm, Moment};
 use crate::warning::ActiveWarning;
 
@@ -84,8 +85,10 @@ impl Terms {
         let scope = Scope::of(warnings, settings);
         let another_warning =
             earliest.source != self.earliest.source || earliest.event_id != self.earliest.event_id;
+        // The time that was spent on an advisory must not count against the phases and the holds.
+        let follows_advisory = self.is_advisory() && earliest.reason != Reason::Rebalance;
         let revision = Revision {
-            wider: scope.adds_to(&self.scope),
+            wider: scope.adds_to(&self.scope) || follows_advisory,
             more_time: another_warning && self.verdict_at <= now && now < verdict_at(earliest),
             new_deadline: another_warning || earliest.deadline != self.earliest.deadline,
         };
@@ -117,6 +120,20 @@ impl Terms {
             freezes,
         };
         revision
+    }
+
+    /// By when paced workloads should have moved, if there is time for pacing at all.
+    pub fn pace_until(&self) -> Option<Moment> {
+        let window = self.window;
+        let given = window.stop_by.since(window.start.max(self.earliest.since));
+        let longest = self.max_hold.longest();
+        (given >= LONG_NOTICE && !longest.is_zero())
+            .then(|| window.halfway().min(window.start + longest))
+    }
+
+    /// Whether the VM is only at risk. No pod then has a last moment.
+    pub fn is_advisory(&self) -> bool {
+        self.earliest.reason == Reason::Rebalance
     }
 
     /// The grace period for a request that is sent at `now`. A Freeze never cuts it.

@@ -1,14 +1,15 @@
 //! Which items a drain stops now: those whose phase has started and that nothing holds, and those that
 //! cannot wait any longer.
 
-use super::Drain;
 use super::grace::LEAST_GRACE;
 use super::holds::{Hold, Holds, Pending};
 use super::item::{Item, ItemKey};
 use super::observed::Observed;
 use super::request_limit::RequestLimit;
 use super::wishes::Replacement;
+use super::{Drain, waits};
 use crate::action::{Action, Observation, Step};
+use crate::protocol::PodAdvice;
 use crate::task::Task;
 use crate::time::Moment;
 
@@ -43,7 +44,7 @@ impl Drain {
         let for_freeze = seen
             .pod_of(key)
             .and_then(|pod| self.terms.due_for_freeze(pod, item.grace));
-        let wishes = item.wishes.as_ref();
+        let wishes = item.wishes.as_ref().filter(|_| !self.terms.is_advisory());
         let for_stop_time =
             wishes.and_then(|wishes| wishes.stop_time.stated_deadline(self.terms.window));
         if for_freeze
@@ -95,7 +96,7 @@ impl Drain {
                 self.awaits_withdrawal(step, &key, turn == Turn::Due, seen, pending);
             if let Some((pod, item)) = seen.pod_of(&key).zip(self.items.get_mut(&key)) {
                 let advice = self.advice.about(&pod.uid);
-                note_turn(step, item, turn, advice.starting || advice.hold.is_some());
+                note_turn(step, &pod.uid, item, turn, advice);
                 if turn == Turn::Due
                     && !is_withdrawing
                     && self
@@ -126,12 +127,16 @@ impl Drain {
     }
 }
 
-/// Keeps what the offer, the budget override and the log need to know of a pod's wait.
-fn note_turn(step: &mut Step, item: &mut Item, turn: Turn, replacement_is_starting: bool) {
+/// Keeps what the offer, the budget override and the progress need to know of a pod's wait.
+fn note_turn(step: &mut Step, uid: &str, item: &mut Item, turn: Turn, advice: PodAdvice) {
+    item.held = match turn {
+        Turn::Held { hold, until } => Some((waits::reason(hold, advice), until)),
+        Turn::AwaitsPhase | Turn::Due => None,
+    };
     let Some(wishes) = &mut item.wishes else {
         return;
     };
-    if replacement_is_starting {
+    if advice.starting || advice.hold.is_some() {
         wishes.replacement = Replacement::Starting;
     } else if wishes.replacement == Replacement::Starting {
         wishes.replacement = Replacement::Settled(step.now.mono);
@@ -148,10 +153,12 @@ fn note_turn(step: &mut Step, item: &mut Item, turn: Turn, replacement_is_starti
         } => wishes.offer.waits = true,
         Turn::Held { hold, until } => {
             wishes.offer.waits = true;
-            if !std::mem::replace(&mut item.reported.held, true) {
+            let reason = waits::reason(hold, advice);
+            if item.reported.held_for.replace(reason) != Some(reason) {
                 step.emit(Observation::Held {
+                    pod_uid: uid.into(),
                     pod_name: item.name.clone(),
-                    reason: hold.into(),
+                    reason,
                     left: until.since(step.now.mono),
                 });
             }

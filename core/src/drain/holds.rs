@@ -4,29 +4,26 @@ use super::advice::Advice;
 use super::deadline::Terms;
 use super::item::{Item, ItemKey};
 use super::observed::Observed;
-use crate::config::{HoldPods, Settings};
+use crate::config::{EventAction, HoldPods, Settings};
 use crate::pod::{Pod, Role};
 use crate::pod_preferences::waits_for_completion;
 use crate::time::{Alarm, Moment};
 
 /// What an item can wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
 pub enum Hold {
+    /// The VM is only at risk, so the pod stays unless it has somewhere to go.
+    Advisory,
     /// The pod has asked to be stopped as late as still leaves it its whole grace period.
-    #[strum(to_string = "its last moment, as it asks")]
     StopLate,
     /// The controller says that the pod's workload or budget needs it until a replacement is Ready.
-    #[strum(to_string = "its replacement")]
     Replacement,
     /// A serving pod keeps running until the node is out of its load balancers.
-    #[strum(to_string = "the ack")]
     Ack,
     /// A DaemonSet pod keeps running until the other pods' disks are unmounted, since it may be the
     /// storage plugin.
-    #[strum(to_string = "the other pods' unmounts")]
     Unmount,
     /// A pod waits a moment, in case the controller wants to hold it or lets it be withdrawn.
-    #[strum(to_string = "the controller's first answer")]
     FirstAnswer,
 }
 
@@ -82,6 +79,14 @@ impl<'a> Holds<'a> {
         let pod = self.seen.pod_of(key);
         let wishes = item.wishes.as_ref();
         match hold {
+            Hold::Advisory => {
+                let advice = pod
+                    .map(|pod| self.advice.about(&pod.uid))
+                    .unwrap_or_default();
+                let prepares = self.settings.events.rebalance.action == EventAction::Prepare;
+                let must_stay = advice.hold.is_some() || (prepares && !advice.replaced);
+                must_stay && !item.requests.evict.may_have_worked()
+            }
             // A refused eviction has changed nothing, so the controller can still hold the pod.
             Hold::Replacement => {
                 let is_advised = pod.is_some_and(|pod| self.advice.about(&pod.uid).hold.is_some());
@@ -96,8 +101,10 @@ impl<'a> Holds<'a> {
             Hold::Ack => self.pending.ack && self.waits_for_ack(key),
             Hold::Unmount => self.pending.unmounts && item.is_daemon_set,
             Hold::FirstAnswer => {
+                let may_be_paced = self.terms.pace_until().is_some() && !item.is_daemon_set;
                 pod.is_some_and(|pod| pod.ready)
-                    && wishes.is_some_and(|wishes| wishes.offer.replace || wishes.offer.withdraw)
+                    && (wishes.is_some_and(|wishes| wishes.offer.replace || wishes.offer.withdraw)
+                        || (may_be_paced && pod.is_some_and(|pod| pod.owner.is_some())))
             }
         }
     }
@@ -107,6 +114,8 @@ impl<'a> Holds<'a> {
         let window = self.terms.window;
         let max_hold = window.start + self.terms.max_hold.longest();
         Some(match hold {
+            Hold::Advisory if self.terms.is_advisory() => self.terms.earliest.deadline.mono,
+            Hold::Advisory => return None,
             Hold::StopLate => item.grace.last_moment(window).min(max_hold),
             Hold::Replacement => item
                 .wishes
@@ -123,7 +132,7 @@ impl<'a> Holds<'a> {
                 wanted.min(window.latest_start())
             }
             Hold::FirstAnswer => {
-                let awaited_until = self.advice.awaited_until(window, self.settings)?;
+                let awaited_until = self.advice.awaited_until(self.terms, self.settings)?;
                 awaited_until.min(self.ends(Hold::Replacement, item)?)
             }
         })

@@ -8,7 +8,7 @@ use super::grace::Grace;
 use super::requests::{EvictionState, Requests};
 use super::wishes::Wishes;
 use crate::pod::{Answer, Pod, PodState, Role, Verb};
-use crate::protocol::{Ending, ItemKind, ItemRecord, StoppedBy};
+use crate::protocol::{Ending, ItemKind, ItemRecord, StoppedBy, WaitReason};
 use crate::task::{Task, TaskKind};
 use crate::text::clip;
 use crate::time::Moment;
@@ -78,6 +78,8 @@ pub struct Item {
     first_request: Option<Moment>,
     /// The last refusal or error.
     note: Option<String>,
+    /// What last held the item, and its latest time.
+    pub held: Option<(WaitReason, Moment)>,
     pub reported: Reported,
 }
 
@@ -85,7 +87,7 @@ pub struct Item {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reported {
     pub bad_annotations: bool,
-    pub held: bool,
+    pub held_for: Option<WaitReason>,
     pub failure: bool,
     pub stopping: bool,
     pub ended: bool,
@@ -108,6 +110,7 @@ impl Item {
             life_cycle: LifeCycle::Running,
             first_request: None,
             note: None,
+            held: None,
             reported: Reported::default(),
         }
     }
@@ -156,6 +159,11 @@ impl Item {
 
     pub fn first_request(&self) -> Option<Moment> {
         self.first_request
+    }
+
+    /// What the item is held for now, and until when at the latest.
+    pub fn wait(&self) -> Option<(WaitReason, Moment)> {
+        self.held.filter(|_| self.is_running())
     }
 
     /// Whether nobody has made the item stop yet.

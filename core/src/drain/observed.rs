@@ -37,6 +37,11 @@ impl Observed {
         self.node.as_ref()?.notice.get()
     }
 
+    /// The present on the cloud's clock, which a wrong clock on the VM cannot move.
+    pub fn cloud_now(&self, now: Now) -> Now {
+        self.cloud_time.map_or(now, |cloud| cloud.at(now.mono))
+    }
+
     pub(super) fn pod_of(&self, key: &ItemKey) -> Option<&Pod> {
         match key {
             ItemKey::Pod(uid) => self.pods.get(uid),

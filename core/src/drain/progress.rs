@@ -49,6 +49,11 @@ impl Drain {
         });
         notice.added.tasks = undo;
         notice.progress = Some(progress);
+        let pace_until = self
+            .terms
+            .pace_until()
+            .filter(|_| !self.standalone && !self.only_prepares());
+        notice.pace_until = pace_until.map(|at| deadline.at(at).wall);
         notice.pods = self.advice.is_requested().then(Offer::new);
         notice
     }

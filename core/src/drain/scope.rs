@@ -1,6 +1,6 @@
 //! Which pods and tasks a warning's drain covers: everything, or what its `selector` chooses.
 
-use crate::config::Settings;
+use crate::config::{EventAction, Settings};
 use crate::pod::Pod;
 use crate::selector::Selector;
 use crate::warning::ActiveWarning;
@@ -16,7 +16,12 @@ pub enum Scope {
 impl Scope {
     /// What these warnings cover between them.
     pub fn of(warnings: &[ActiveWarning], settings: &Settings) -> Self {
-        let selector = |w: &ActiveWarning| settings.events.policy(w.reason).selector.clone();
+        let selector = |warning: &ActiveWarning| {
+            let policy = settings.events.policy(warning.reason);
+            // Preparing stops no unit and runs no command, so it covers every pod and nothing else.
+            let every_pod = (policy.action == EventAction::Prepare).then(|| Selector(Vec::new()));
+            policy.selector.clone().or(every_pod)
+        };
         let selectors: Option<Vec<_>> = warnings.iter().map(selector).collect();
         selectors.map_or(Self::Everything, Self::Pods)
     }

@@ -8,6 +8,9 @@ use crate::time::Moment;
 /// period, and time for the kubelet to act on it.
 pub const START_ALL_PHASES_BEFORE: Duration = Duration::from_secs(8);
 
+/// A drain with this much time need not hurry.
+pub const LONG_NOTICE: Duration = Duration::from_mins(2);
+
 /// With less time than this, the kubelet's own delays would be most of a phase, so all start together.
 const LEAST_TIME_FOR_ORDER: Duration = Duration::from_secs(6);
 /// On a short notice, the phases also share this much of the margin.

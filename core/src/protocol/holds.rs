@@ -63,6 +63,9 @@ pub struct PodAdvice {
     /// The pod has been released from its ReplicaSet, which has been left to start a replacement.
     #[serde(skip_serializing_if = "Not::not")]
     pub released: bool,
+    /// The released pod's replacement is Ready, so stopping the pod costs its workload nothing.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub replaced: bool,
     /// The agent may take the pod out of its endpoints.
     #[serde(skip_serializing_if = "Not::not")]
     pub withdraw: bool,
@@ -78,6 +81,10 @@ pub enum HoldReason {
     LastReady,
     /// Without this pod, its PodDisruptionBudget would be broken.
     Budget,
+    /// The workload has no budget, and as many of its pods as it can spare are moving already.
+    Paced,
+    /// The pod's replacement has no node to run on.
+    NoRoom,
     /// A later release wrote a reason that this one does not know. It is a hold all the same.
     #[serde(other)]
     Unknown,

@@ -19,6 +19,10 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub deleting: bool,
     pub ready: bool,
+    /// A condition passes on the cloud's advisory that this VM is at risk.
+    pub at_risk: bool,
+    /// The name of the node pool, where a well-known label gives it.
+    pub pool: Option<String>,
     pub provider_id: Option<String>,
     /// The kernel's boot id and the firmware's UUID, as the kubelet last reported them.
     pub boot_id: String,

@@ -41,6 +41,9 @@ pub struct Notice {
     /// What the controller may do with each pod. There is no offer until the agent has read its pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pods: Option<Offer>,
+    /// There is time, so the controller may pace each workload. It should let the last pod go by then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pace_until: Option<Timestamp>,
 }
 
 impl Notice {
@@ -61,6 +64,7 @@ impl Notice {
             added: Added::default(),
             progress: None,
             pods: None,
+            pace_until: None,
         }
     }
 
@@ -151,15 +155,17 @@ pub enum Reason {
     Redeploy,
     Freeze,
     Shutdown,
+    /// An advisory: the VM is at risk, and may stay. The deadline is when the advisory expires.
+    Rebalance,
     /// A later release wrote a value that this one does not know.
     #[serde(other)]
     Unknown,
 }
 
 impl Reason {
-    /// A Freeze only pauses the VM, so its deadline kills nothing.
+    /// A Freeze only pauses the VM and an advisory only expires, so their deadlines kill nothing.
     pub fn ends_the_vm(self) -> bool {
-        self != Self::Freeze
+        !matches!(self, Self::Freeze | Self::Rebalance)
     }
 
     /// The name by which users know the event: in flags, and in a command's `LASTCALL_EVENT_TYPE`.
@@ -171,6 +177,7 @@ impl Reason {
             Self::Redeploy => "Redeploy",
             Self::Freeze => "Freeze",
             Self::Shutdown => "Shutdown",
+            Self::Rebalance => "Rebalance",
             Self::Unknown => "Unknown",
         }
     }

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
+use super::wait::Wait;
+
 /// Times here are milliseconds from the start of the drain.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -107,6 +109,9 @@ pub struct ItemRecord {
     /// A pod's name is `namespace/name`.
     pub name: String,
     pub phase: String,
+    /// What the item is held for at present.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<Wait>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked_ms: Option<u64>,
     /// The grace period that the item was given, in seconds.

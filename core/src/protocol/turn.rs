@@ -41,6 +41,24 @@ impl Turn {
     }
 }
 
+/// One line for logs and Events.
+impl std::fmt::Display for Turn {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self.state {
+            TurnState::Waiting | TurnState::Unknown => "waits for its turn",
+            TurnState::Draining => "has its turn",
+            TurnState::Approved => "has drained, so its event may be approved",
+        })?;
+        if let Some(until) = self.until {
+            write!(f, ", until {until} at the latest")?;
+        }
+        match &self.message {
+            Some(message) => write!(f, ": {}", crate::text::printable(message)),
+            None => Ok(()),
+        }
+    }
+}
+
 fn is_zero(count: &u32) -> bool {
     *count == 0
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::protocol::{AckResult, Node};
+use crate::protocol::{AckResult, Node, Turn};
 use crate::workloads::WorkloadPod;
 
 /// Something that happened. No decision depends on an observation.
@@ -24,6 +24,11 @@ pub enum Observation {
     NoticeWritten { node: NodeRef },
     /// An expired notice was removed, with its marks.
     NoticeExpired { node: NodeRef },
+    /// A turn was written to the Node, or cleared.
+    Turn {
+        node: NodeRef,
+        turn: Option<Box<Turn>>,
+    },
     /// A Node was deleted. `marked` says whether it had a notice or the draining label.
     NodeDeleted { marked: bool },
     /// Something was done about a pod on a draining node.

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::moving::{self, Mover, Moving};
+use super::pacing::Pacer;
 use super::survey::{Case, Fleet};
 use super::withdrawal::{Grant, Withdrawals};
-use super::{budget_wait, hold};
+use super::{budget_wait, hold, no_room};
 use crate::protocol::{HoldReason, PodAdvice};
-use crate::time::Alarm;
+use crate::time::{Alarm, Now};
 
 /// The advice for one node's pods.
 #[derive(Default)]
@@ -20,20 +22,24 @@ pub struct NodeAdvice {
 pub fn by_node<'a>(
     cases: &[Case<'a>],
     releasing: &BTreeSet<&str>,
+    pacer: &mut Pacer,
     fleet: &Fleet,
+    now: Now,
     alarm: &mut Alarm,
 ) -> BTreeMap<&'a str, NodeAdvice> {
+    let workloads = moving::by_workload(cases, releasing);
+    let holds = holds(cases, &workloads, releasing, pacer, fleet, now, alarm);
+    let replaced = replaced(&workloads, fleet, alarm);
     let mut offered: Vec<_> = cases.iter().filter(|case| case.offer.is_some()).collect();
     offered.sort_by_key(|case| !has_grant(case));
     let mut withdrawals = Withdrawals::default();
     let mut nodes = BTreeMap::<_, NodeAdvice>::new();
     for case in offered {
-        let standing = standing_advice(case);
+        let standing = case.standing_advice().unwrap_or_default();
         // What a former leader advised stands until this one knows better.
         let advice = if case.is_complete() {
             let released = case.pod.is_released();
-            let is_released = released || releasing.contains(case.pod.uid.as_str());
-            let hold = hold::reason(case, is_released, fleet, alarm);
+            let hold = holds.get(case.pod.uid.as_str()).copied();
             let grant = match hold {
                 Some(_) => Grant::Denied,
                 None => withdrawals.grant(case, has_grant(case), fleet),
@@ -42,6 +48,7 @@ pub fn by_node<'a>(
                 hold: hold.or((grant == Grant::Queued).then_some(HoldReason::Budget)),
                 starting: budget_wait::replacement_is_starting(case, fleet),
                 released: released && case.pod.is_active(),
+                replaced: released && replaced.contains(case.pod.uid.as_str()),
                 withdraw: grant == Grant::Given,
             }
         } else {
@@ -58,13 +65,49 @@ pub fn by_node<'a>(
 
 /// The kubelet makes a withdrawn pod Ready for a moment, which can cost it the grant on the Node.
 fn has_grant(case: &Case) -> bool {
-    case.pod.is_withdrawn || standing_advice(case).withdraw
+    case.pod.is_withdrawn || case.standing_advice().is_some_and(|advice| advice.withdraw)
 }
 
-/// What the Node says of the pod now.
-fn standing_advice(case: &Case) -> PodAdvice {
-    let holds = case.node.and_then(|node| node.holds.get());
-    let holds = holds.filter(|holds| case.notice.is_some_and(|notice| notice.id == holds.id));
-    let advice = holds.and_then(|holds| holds.pods.get(&case.pod.uid));
-    advice.copied().unwrap_or_default()
+/// Why each pod is held, by UID. The first rule that holds a pod gives the reason, but having no room
+/// tells people more than any other.
+fn holds<'a>(
+    cases: &[Case<'a>],
+    workloads: &[Moving<'_, 'a>],
+    releasing: &BTreeSet<&str>,
+    pacer: &mut Pacer,
+    fleet: &Fleet,
+    now: Now,
+    alarm: &mut Alarm,
+) -> BTreeMap<&'a str, HoldReason> {
+    let mut holds = BTreeMap::new();
+    for case in cases.iter().filter(|case| case.is_complete()) {
+        let uid = case.pod.uid.as_str();
+        let is_released = case.pod.is_released() || releasing.contains(uid);
+        holds.extend(hold::reason(case, is_released, fleet, alarm).map(|reason| (uid, reason)));
+    }
+    pacer.forget_old(now.mono);
+    for moving in workloads {
+        for (uid, reason) in no_room::holds(moving, fleet) {
+            if reason == HoldReason::NoRoom || !holds.contains_key(uid) {
+                holds.insert(uid, reason);
+            }
+        }
+        let paced = pacer.holds(moving, |uid| holds.contains_key(uid), fleet, now, alarm);
+        holds.extend(paced.into_iter().map(|uid| (uid, HoldReason::Paced)));
+    }
+    holds
+}
+
+/// The UIDs of the released pods whose replacements serve.
+fn replaced<'a>(
+    workloads: &[Moving<'_, 'a>],
+    fleet: &Fleet,
+    alarm: &mut Alarm,
+) -> BTreeSet<&'a str> {
+    let mut replaced = BTreeSet::new();
+    for moving in workloads {
+        let (covered, _) = moving.split_released(fleet, |pod| moving.serves(pod, fleet, alarm));
+        replaced.extend(covered.into_iter().map(Mover::uid));
+    }
+    replaced
 }

@@ -7,6 +7,7 @@ use super::advice::{self, NodeAdvice};
 use super::answers::Answers;
 use super::cleanup::{self, Drain};
 use super::messages::{Output, PodChange, PodWrite, Reply, Request};
+use super::pacing::Pacer;
 use super::pod_writes::PodWrites;
 use super::problems::Problems;
 use super::survey::{self, Case, Fleet};
@@ -19,6 +20,8 @@ use crate::workloads::{Cache, Change, Failure, Known, PodQueries, Query, Service
 
 /// The agent waits 1.2 s for the first answer, so a slow list delays that answer by this much at most.
 const FIRST_ANSWER_BY: Duration = Duration::from_millis(300);
+/// With time to pace, the agent waits 5 s, and a partial answer would let a whole workload go at once.
+const PACED_ANSWER_BY: Duration = Duration::from_secs(4);
 /// A released pod is put back if its workload cannot be read within this time, since that is always safe.
 const CLEANUP_PATIENCE: Duration = Duration::from_secs(3);
 /// A node is watched for this long after a write that may still land.
@@ -36,6 +39,7 @@ pub struct Replacer {
     visits: BTreeMap<String, Visit>,
     writes: PodWrites,
     answers: Answers,
+    pacer: Pacer,
     sweep: Sweep,
     problems: Problems,
     due: Option<Moment>,
@@ -67,6 +71,7 @@ impl Replacer {
 
     pub fn stop_leading(&mut self, out: &mut Vec<Output>) {
         self.visits.clear();
+        self.pacer = Pacer::default();
         self.pod_queries = PodQueries::default();
         self.due = None;
         self.watch(BTreeSet::new(), out);
@@ -185,7 +190,8 @@ impl Replacer {
         let releasing = releasing
             .filter(|uid| self.writes.is_hopeful(uid))
             .collect();
-        let mut advice = advice::by_node(cases, &releasing, fleet, &mut alarm);
+        let mut advice =
+            advice::by_node(cases, &releasing, &mut self.pacer, fleet, now, &mut alarm);
 
         // A pod that is told after its eviction never sees it, so notifications go first.
         let mut writes: Vec<_> = cases.iter().filter_map(notify::write).collect();
@@ -273,13 +279,14 @@ fn answer(
     if is_reading && !has_answer && !alarm.reached(since + undecided::LONGEST) {
         undecided::hold(&mut advice.pods, notice.pods.as_ref()?);
     }
+    let patience = notice
+        .pace_until
+        .map_or(FIRST_ANSWER_BY, |_| PACED_ANSWER_BY);
     let can_answer = match pods {
-        Known::NotYet => !has_answer && alarm.reached(since + FIRST_ANSWER_BY),
+        Known::NotYet => !has_answer && alarm.reached(since + patience),
         // The agent need not wait for a controller that cannot help.
         Known::Forbidden => !has_answer,
-        Known::Yes(()) => {
-            has_answer || !advice.is_partial || alarm.reached(since + FIRST_ANSWER_BY)
-        }
+        Known::Yes(()) => has_answer || !advice.is_partial || alarm.reached(since + patience),
     };
     can_answer.then(|| Holds {
         id: notice.id.clone(),

@@ -111,7 +111,9 @@ fn need(case: &Case, fleet: &Fleet) -> Option<Need> {
     } else if case.budgets.iter().any(|it| falls_short(it, fleet)) {
         Some(Need::Budget)
     } else {
-        case.offer.filter(|offer| offer.waits).map(|_| Need::Waits)
+        // With time in hand, only a replacement can show whether there is room for the pod.
+        let waits = case.offer.is_some_and(|offer| offer.waits) || case.pace_until().is_some();
+        waits.then_some(Need::Waits)
     }
 }
 

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::protocol::{Node, Notice, PodOffer};
+use jiff::Timestamp;
+
+use crate::protocol::{Node, Notice, PodAdvice, PodOffer};
 use crate::selector::Selector;
 use crate::time::Alarm;
 use crate::workloads::{
@@ -61,6 +63,14 @@ impl<'a> Fleet<'a> {
         !self.leaving.contains(&endpoint.node)
     }
 
+    /// Whether any node at all takes new pods.
+    pub fn has_open_node(&self) -> bool {
+        let is_leaving = |node: &Node| self.leaving.contains(&Fingerprint::of(&node.name));
+        self.nodes
+            .values()
+            .any(|node| !node.unschedulable && !is_leaving(node))
+    }
+
     /// Whether an endpoint is off the draining nodes, and has been ready long enough to get traffic.
     pub fn can_count_on(&self, endpoint: &Endpoint, alarm: &mut Alarm) -> bool {
         let has_settled = |since| alarm.reached(since + ENDPOINT_SETTLES);
@@ -102,6 +112,18 @@ impl Case<'_> {
 
     pub fn allows_replacement(&self) -> bool {
         self.is_to_be_stopped() && self.offer.is_some_and(|offer| offer.replace)
+    }
+
+    /// By when the pod should have been let go, if its agent says that there is time.
+    pub fn pace_until(&self) -> Option<Timestamp> {
+        self.notice?.pace_until
+    }
+
+    /// What the Node says of the pod now, if its notice has had an answer.
+    pub fn standing_advice(&self) -> Option<PodAdvice> {
+        let holds = self.node?.holds.get()?;
+        let advice = holds.pods.get(&self.pod.uid).copied().unwrap_or_default();
+        (self.notice?.id == holds.id).then_some(advice)
     }
 
     /// Whether another pod is Ready off the draining nodes, and gets the traffic of this pod's Services.

@@ -17,14 +17,7 @@ pub(super) fn check(scenario: &Scenario) -> Vec<Finding> {
     let live_where = |wanted: &dyn Fn(&Node) -> bool| -> Vec<_> {
         live.iter().copied().filter(|node| wanted(node)).collect()
     };
-    let has_etcd_role = scenario.nodes.iter().any(|node| node.etcd);
-    let votes = |node: &Node| {
-        if has_etcd_role {
-            node.etcd
-        } else {
-            node.control_plane
-        }
-    };
+    let votes = votes(scenario.nodes);
     let members = scenario.nodes.iter().filter(|node| votes(node)).count();
     let control_plane = live_where(&|node| !node.is_worker());
     let voters = live_where(&votes);
@@ -58,6 +51,18 @@ pub(super) fn check(scenario: &Scenario) -> Vec<Finding> {
     ];
     let finding = |(rule, (status, message))| Finding::new(rule, status, message);
     Rule::NODES.into_iter().zip(answers).map(finding).collect()
+}
+
+/// Says of each of these nodes whether it is a member of etcd.
+pub(super) fn votes(nodes: &[Node]) -> impl Fn(&Node) -> bool + use<> {
+    let has_etcd_role = nodes.iter().any(|node| node.etcd);
+    move |node| {
+        if has_etcd_role {
+            node.etcd
+        } else {
+            node.control_plane
+        }
+    }
 }
 
 /// Counts some nodes by failure domain: by host or by zone.

@@ -108,6 +108,18 @@ impl WarningSet {
         active
     }
 
+    pub fn has_heard_from_cloud(&self) -> bool {
+        self.heard_from_cloud
+    }
+
+    pub fn has_advisory(&self) -> bool {
+        let mut listed = self
+            .events
+            .values()
+            .filter_map(|tracked| tracked.last_seen.as_ref());
+        listed.any(Warning::is_advisory)
+    }
+
     /// The changes since the last call.
     pub fn take_changes(&mut self) -> Vec<WarningChange> {
         std::mem::take(&mut self.changes)

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::deadline::CloudClock;
 use super::{ActiveWarning, Response, Timing, Warning};
-use crate::config::{EventAction, Settings};
-use crate::protocol::{Reason, Source};
+use crate::config::{Approve, EventAction, Settings};
+use crate::protocol::{Reason, Source, TurnState};
 use crate::time::{Alarm, Moment, Now};
 
 /// A drain is called off only if its start has moved at least this far into the future. A smaller
@@ -19,6 +19,8 @@ pub struct TrackedWarning {
     /// What the cloud last said. A shutdown has none, and nor has an event that is known only from
     /// the Node.
     pub last_seen: Option<Warning>,
+    /// How far the turn has got, if the node has one for this event.
+    pub turn: Option<TurnState>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +38,7 @@ pub enum WarningState {
     Past,
     /// A person restored the Node after the drain. That holds until the event changes.
     Dismissed,
-    /// The event has a type or status that this release does not know.
+    /// The event is an advisory, or has a type or status that this release does not know.
     Unknown,
 }
 
@@ -48,23 +50,22 @@ impl TrackedWarning {
         since: Moment,
         state: WarningState,
     ) -> Self {
-        let facts = ActiveWarning {
-            source,
-            reason,
-            event_id: None,
-            deadline,
-            since,
-            would_be_approved: false,
-        };
         Self {
-            facts,
+            facts: ActiveWarning::new(source, reason, deadline, since),
             state,
             last_seen: None,
+            turn: None,
         }
     }
 
     /// When the drain starts, unless the settings ignore this warning.
     pub fn drain_start(&self, settings: &Settings) -> Option<Moment> {
+        let for_turn = self.turn.map(|_| Moment(0));
+        for_turn.or(self.lead_start(settings))
+    }
+
+    /// When the drain starts if no turn brings it forward.
+    pub fn lead_start(&self, settings: &Settings) -> Option<Moment> {
         let policy = settings.events.policy(self.facts.reason);
         let outage = self.last_seen.as_ref().and_then(|warning| warning.outage);
         let too_brief = outage
@@ -74,11 +75,28 @@ impl TrackedWarning {
         (policy.action == EventAction::Drain && !too_brief).then(|| self.facts.deadline.mono - lead)
     }
 
+    /// Whether the event can go early, and the settings leave that to the controller.
+    pub fn wants_turn(&self, settings: &Settings) -> bool {
+        let can_go_early = self.last_seen.as_ref().is_some_and(|warning| {
+            warning.is_scheduled() && (warning.can_approve || warning.shared_by.is_some())
+        });
+        can_go_early
+            && settings.events.policy(self.facts.reason).approve == Approve::Turn
+            && matches!(self.state, WarningState::Waiting | WarningState::Draining)
+            && self.lead_start(settings).is_some()
+    }
+
     /// Whether the warning calls for a drain now.
     pub fn poll(&mut self, alarm: &mut Alarm, settings: &Settings) -> bool {
         let policy = settings.events.policy(self.facts.reason).approve;
         let sighting = self.last_seen.as_ref();
-        self.facts.would_be_approved = sighting.is_some_and(|w| w.allows_approval(policy));
+        let by_itself = sighting.is_some_and(|w| w.allows_approval(policy));
+        let wants_turn = self.wants_turn(settings);
+        // Nobody waits for the platform's maintenance, so its turn has no need to hurry.
+        let is_awaited = sighting.is_some_and(|w| w.by_user || w.reason == Reason::Terminate);
+        self.facts.would_be_approved = by_itself || (wants_turn && is_awaited);
+        self.facts.may_approve =
+            by_itself || (wants_turn && self.turn == Some(TurnState::Approved));
         let is_near = |start| start < alarm.now() + LEAST_POSTPONEMENT;
         if self.state == WarningState::Draining && !self.drain_start(settings).is_some_and(is_near)
         {
@@ -103,7 +121,7 @@ impl TrackedWarning {
     pub fn observe(&mut self, warning: Warning, clock: CloudClock, first_reply: bool) {
         if warning.is_understood() {
             self.follow(&warning, clock, first_reply);
-        } else if has_unknown_type(&warning) {
+        } else if has_no_deadline(&warning) {
             self.state = WarningState::Unknown;
         }
         self.last_seen = Some(warning);
@@ -152,11 +170,17 @@ impl TrackedWarning {
         match self.state {
             WarningState::Draining | WarningState::Recalled { .. } | WarningState::Past => true,
             WarningState::Waiting | WarningState::Dismissed => false,
-            WarningState::Unknown => !self.last_seen.as_ref().is_some_and(has_unknown_type),
+            WarningState::Unknown => !self.last_seen.as_ref().is_some_and(has_no_deadline),
         }
     }
 
     pub fn response(&self, now: Moment, settings: &Settings) -> Response {
+        if self.last_seen.as_ref().is_some_and(Warning::is_advisory) {
+            return match settings.events.rebalance.action {
+                EventAction::Ignore => Response::Ignored,
+                EventAction::Prepare | EventAction::Drain => Response::AtRisk,
+            };
+        }
         if !self.last_seen.as_ref().is_some_and(Warning::is_understood) {
             return Response::NotUnderstood;
         }
@@ -168,7 +192,8 @@ impl TrackedWarning {
     }
 }
 
-/// A type that is named but unknown calls for no drain. A missing one is no news.
-fn has_unknown_type(warning: &Warning) -> bool {
-    warning.reason == Reason::Unknown && !warning.wording.kind.is_empty()
+/// A type that is named but unknown has no deadline to drain for, and nor has an advisory. A missing
+/// type is no news.
+fn has_no_deadline(warning: &Warning) -> bool {
+    warning.is_advisory() || (warning.reason == Reason::Unknown && !warning.wording.kind.is_empty())
 }

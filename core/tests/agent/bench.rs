@@ -246,6 +246,13 @@ impl Bench {
                     bench.after(bench.case.ack.0, |bench| bench.ack(id));
                 }
             }),
+            Action::Announce(edit) => self.after(latency, move |bench| {
+                if edit.resource_version != bench.node.resource_version {
+                    return bench.feed(Input::Announced(Err(WriteError::Conflict)));
+                }
+                bench.change_node(|node| edit.apply(node));
+                bench.feed(Input::Announced(Ok(bench.node.clone())));
+            }),
             Action::Evict(stop) => self.after(latency, move |bench| {
                 let answer = match bench.pods.get(&stop.uid) {
                     Some(w) if w.hangs => return,

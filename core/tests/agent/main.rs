@@ -12,6 +12,7 @@ mod properties;
 #[path = "../support/seeds.rs"]
 mod seeds;
 mod timing;
+mod turns;
 mod undo;
 mod way_back;
 mod withdrawal;

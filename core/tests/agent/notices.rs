@@ -31,7 +31,7 @@ fn unknown_types_and_statuses_are_told_once_and_hide_no_other_event() {
         timing: Timing::Unknown,
         ..event("Preempt", 9000)
     };
-    let odd = [event("Rebalance", 9000), advisory];
+    let odd = [event("Defragment", 9000), advisory];
     let all = odd.iter().cloned().chain([event("Terminate", 62_000)]);
     let case = one_pod("").imds(0, odd.clone()).imds(1000, odd.clone());
     let run = case.imds(2000, all).run();

@@ -152,6 +152,7 @@ impl World {
                 return self.kill_replica(replica);
             }
             match action {
+                Action::CheckTurn(check) => self.check_turn(replica, epoch, check),
                 Action::Azure(ticket, call) => self.call_arm(replica, epoch, ticket, call),
                 Action::Patch {
                     ticket,

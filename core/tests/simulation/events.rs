@@ -42,6 +42,7 @@ impl Event {
         let mut warning = Warning::new(&self.id, self.reason, timing);
         warning.lingers_for = self.lingers().then_some(Duration::from_mins(15));
         warning.can_approve = self.vms.len() == 1;
+        warning.shared_by = Some(self.vms.len()).filter(|count| *count > 1);
         warning.by_user = self.by_user;
         warning.wording.kind = self.reason.event_type().into();
         warning

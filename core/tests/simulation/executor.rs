@@ -3,7 +3,7 @@
 use lastcall_core::action::Action;
 use lastcall_core::agent::{Input, WriteError};
 use lastcall_core::pod::Verb;
-use lastcall_core::protocol::Edit;
+use lastcall_core::protocol::{Edit, Node};
 
 use crate::volumes::handle_of;
 use crate::world::{World, ms};
@@ -12,7 +12,8 @@ impl World {
     pub fn perform(&mut self, vm: usize, epoch: u64, action: Action) {
         match action {
             Action::Write(edit) if self.vms[vm].is_plain() => self.write_file(vm, epoch, edit),
-            Action::Write(edit) => self.write_node(vm, epoch, edit),
+            Action::Write(edit) => self.write_node(vm, epoch, edit, Input::Written),
+            Action::Announce(edit) => self.write_node(vm, epoch, edit, Input::Announced),
             Action::Evict(request) => self.send_pod_request(vm, epoch, request, Verb::Evict),
             Action::Delete(request) => self.send_pod_request(vm, epoch, request, Verb::Delete),
             Action::CancelRequests(uid) => self.cancel_pod_requests(vm, epoch, &uid),
@@ -38,7 +39,13 @@ impl World {
         });
     }
 
-    fn write_node(&mut self, vm: usize, epoch: u64, edit: Box<Edit>) {
+    fn write_node(
+        &mut self,
+        vm: usize,
+        epoch: u64,
+        edit: Box<Edit>,
+        answer: fn(Result<Node, WriteError>) -> Input,
+    ) {
         let uid = edit.uid.clone();
         let serve = move |world: &mut Self| world.edit_node(vm, &edit);
         self.request(self.vms[vm].api, serve, move |world, reply| {
@@ -52,7 +59,7 @@ impl World {
                     Err(WriteError::Conflict)
                 }
             };
-            world.tell_agent(vm, epoch, Input::Written(result));
+            world.tell_agent(vm, epoch, answer(result));
         });
     }
 

@@ -77,6 +77,7 @@ const FAULTS: &[Fault] = &[
     fault("an uncordon", 1, World::uncordon),
     fault("a restore by hand", 2, World::restore_by_hand),
     fault("a notice removed by hand", 1, World::remove_notice),
+    fault("a bad controller", 2, World::mislead),
     fault("a rehearsal", 2, World::rehearse),
 ];
 
@@ -119,7 +120,7 @@ impl World {
         let events: Vec<_> = self.events.values().cloned().collect();
         for event in events {
             let is_due = self.drain_start(&event).is_some_and(|at| at < CALM);
-            if is_due || event.deadline < THREE_DAYS {
+            if is_due || event.deadline < THREE_DAYS || self.takes_turns() {
                 self.end_event(&event.id);
             }
         }

@@ -11,6 +11,7 @@ mod lock;
 mod marks;
 mod pod_requests;
 mod recovery;
+pub mod turns;
 mod undo;
 mod verdict;
 
@@ -40,6 +41,7 @@ impl World {
         self.check_requests_in_flight(vm);
         self.check_drain_is_needed(vm);
         self.check_due_events(vm);
+        self.check_holds(vm);
         self.check_out_of_service_until_undone(vm);
     }
 }

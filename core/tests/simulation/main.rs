@@ -21,6 +21,7 @@ mod settings;
 mod state_file;
 mod tasks;
 mod told;
+mod turns;
 mod vm;
 mod volumes;
 mod world;
@@ -52,6 +53,9 @@ const MUST_HAPPEN: &[&str] = &[
     "drain beside old trouble",
     "event approved on a node",
     "event approved on a plain VM",
+    "event approved in its turn",
+    "drain brought forward by a turn",
+    "pod held by a bad controller",
     "drain called off by a change",
     "drain again after a restore by hand",
     "postponed event came due",

@@ -63,6 +63,7 @@ impl World {
     pub fn on_record_changed(&mut self, vm: usize, node: &Node) {
         let this = &mut self.vms[vm];
         let id = node.notice.get().map_or(MANUAL_ID, |notice| &notice.id);
+        this.turns.note(node);
         this.marked_since.entry(id.into()).or_insert(self.now);
         if let Some(ack) = node.ack.get() {
             this.acked.insert(ack.id.clone());

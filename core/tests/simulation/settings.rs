@@ -42,6 +42,9 @@ pub fn any_settings(rng: &mut Rng) -> Settings {
     if rng.u8(..8) > 0 {
         settings.load_balancer.mode = LoadBalancerMode::AdminState;
     }
+    if rng.u8(..4) == 0 {
+        crate::turns::take_turns(&mut settings);
+    }
     settings.load_balancer.restore_after = Duration::from_secs(rng.u64(..8));
     settings
 }

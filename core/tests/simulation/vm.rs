@@ -11,6 +11,7 @@ use lastcall_core::warning::Shutdown;
 use crate::agent::Agent;
 use crate::events::Event;
 use crate::evictions::EvictionHistory;
+use crate::invariants::turns::TurnsSeen;
 use crate::network::Link;
 use crate::others::ForeignMarks;
 use crate::pod_requests::FalseAnswer;
@@ -69,6 +70,7 @@ pub struct Vm {
     pub last_deleted: Option<u64>,
     /// A person has removed a notice, with `lastcall restore` or without.
     pub restored_by_hand: bool,
+    pub turns: TurnsSeen,
 }
 
 impl Vm {

@@ -43,7 +43,7 @@ spec:
     - name: ownLabels
       expression: {{ $labels | uniq | sortAlpha | toJson | squote }}
     - name: ownAnnotations
-      expression: "['lastcall/notice', 'lastcall/host-moved']"
+      expression: "['lastcall/notice', 'lastcall/events', 'lastcall/host-moved']"
     - name: conditions
       expression: variables.new.status.?conditions.orValue([])
     - name: oldConditions

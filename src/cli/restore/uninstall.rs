@@ -135,12 +135,15 @@ async fn check_installation(kube: &Kube, options: &Options) -> anyhow::Result<()
 
 fn without_notice_and_ack(node: &Node) -> Option<Edit> {
     let edit = protocol::restore(node);
-    if node.ack.is_absent() && node.holds.is_absent() {
+    let has_no_answers = node.ack.is_absent() && node.holds.is_absent() && node.turn.is_absent();
+    if has_no_answers && node.events.is_absent() {
         return edit;
     }
     Some(Edit {
         ack: Some(None),
         holds: Some(None),
+        events: Some(None),
+        turn: Some(None),
         ..edit.unwrap_or_else(|| Edit::of(node))
     })
 }

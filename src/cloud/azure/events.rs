@@ -1,5 +1,6 @@
 //! Azure's Scheduled Events, and what each one means for this VM.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,6 +9,9 @@ use lastcall_core::warning::{Timing, Warning, Warnings, Wording};
 
 /// A reboot stays listed as `Started` for about ten minutes, so a younger boot may be its result.
 const STARTED_LINGERS_FOR: Duration = Duration::from_mins(15);
+
+/// The advisory's type, as AKS's node-problem-detector passes it on. No raw reply with it has been seen.
+const ADVISORY: &str = "SpotRebalanceRecommendation";
 
 /// One good reply. It lists the events of every VM in the placement group.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,8 +72,16 @@ impl Event {
     }
 
     fn into_warning(self, vm: &str) -> Warning {
-        let reason = Reason::from_event_type(&self.kind).filter(|r| *r != Reason::Shutdown);
-        let reason = reason.unwrap_or(Reason::Unknown);
+        let reason = match Reason::from_event_type(&self.kind) {
+            _ if self.kind.eq_ignore_ascii_case(ADVISORY) => Reason::Rebalance,
+            None | Some(Reason::Shutdown | Reason::Rebalance) => Reason::Unknown,
+            Some(reason) => reason,
+        };
+        let vms: BTreeSet<_> = self
+            .resources
+            .iter()
+            .map(|r| r.to_ascii_lowercase())
+            .collect();
         let timing = match (&self.status, self.not_before) {
             (EventStatus::Scheduled, Some(at)) => Timing::At(at),
             (EventStatus::Scheduled, None) => Timing::Within(least_notice(reason)),
@@ -84,6 +96,7 @@ impl Event {
             timing,
             // One VM's approval starts the event for every VM that it names.
             can_approve: self.resources.iter().all(|r| r.eq_ignore_ascii_case(vm)),
+            shared_by: (vms.len() > 1 && !vms.contains("")).then_some(vms.len()),
             by_user: self.by_user,
             outage: self.duration,
             moves_host: is_migration || reason == Reason::Redeploy,
@@ -103,7 +116,9 @@ fn least_notice(reason: Reason) -> Duration {
         Reason::Freeze | Reason::Reboot => Duration::from_mins(15),
         Reason::Redeploy => Duration::from_mins(10),
         Reason::Terminate => Duration::from_mins(5),
-        Reason::SpotEviction | Reason::Shutdown | Reason::Unknown => Duration::from_secs(30),
+        Reason::SpotEviction | Reason::Shutdown | Reason::Rebalance | Reason::Unknown => {
+            Duration::from_secs(30)
+        }
     }
 }
 
@@ -155,6 +170,9 @@ mod tests {
         assert!(for_pool_1(&["pool_1"]).list[0].can_approve);
         assert!(!for_pool_1(&["pool_1", "pool_2"]).list[0].can_approve);
         assert!(!for_pool_1(&["pool_1", ""]).list[0].can_approve);
+        let shared_by = |resources| for_pool_1(resources).list[0].shared_by;
+        assert_eq!(shared_by(&["pool_1", "pool_2", "POOL_2"]), Some(2));
+        assert_eq!(shared_by(&["pool_1", "pool_2", ""]), None);
     }
 
     #[test]

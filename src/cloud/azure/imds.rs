@@ -13,9 +13,16 @@ use crate::cloud::azure::events::Events;
 
 pub const DEFAULT_URL: &str = "http://169.254.169.254";
 const EVENTS: &str = "metadata/scheduledevents?api-version=2020-07-01";
+const EVENTS_WITH_ADVISORIES: &str = "metadata/scheduledevents?api-version=2024-07-09";
 /// This version is new enough to have `host.id`, and old enough to be in every cloud.
 const INSTANCE: &str = "metadata/instance?api-version=2021-12-13";
 const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventVersion {
+    Documented,
+    WithAdvisories,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ImdsError {
@@ -79,9 +86,19 @@ impl Imds {
 
     /// The first request on a VM switches the feature on, and may take two minutes.
     pub async fn events(&self, timeout: Duration) -> Result<Events, ImdsError> {
-        let (body, date) = self
-            .send(self.request(Method::GET, EVENTS), timeout)
-            .await?;
+        self.events_in(EventVersion::Documented, timeout).await
+    }
+
+    pub async fn events_in(
+        &self,
+        version: EventVersion,
+        timeout: Duration,
+    ) -> Result<Events, ImdsError> {
+        let path = match version {
+            EventVersion::Documented => EVENTS,
+            EventVersion::WithAdvisories => EVENTS_WITH_ADVISORIES,
+        };
+        let (body, date) = self.send(self.request(Method::GET, path), timeout).await?;
         parse_events(&body, date.as_deref()).map_err(ImdsError::Malformed)
     }
 

@@ -56,7 +56,7 @@ async fn an_agent_marks_and_restores_its_own_node_and_changes_nothing_else() {
                 DRAINING: "reboot", "example.com/going": "yes", "example.com/web": "no",
                 "topology.scs.community/host-id": "h1",
             },
-            "annotations": {"lastcall/notice": "{}", "lastcall/host-moved": "now"},
+            "annotations": {"lastcall/notice": "{}", "lastcall/events": "{}", "lastcall/host-moved": "now"},
         },
         "spec": {"unschedulable": true, "taints": [dedicated(), {"key": DRAINING, "effect": "NoSchedule"}]},
     });
@@ -70,6 +70,7 @@ async fn an_agent_marks_and_restores_its_own_node_and_changes_nothing_else() {
         (notes(json!({"lastcall/ack": "forged"})), "the ack is"),
         (notes(json!({"lastcall/ack": null})), "the ack is"),
         (notes(json!({"lastcall/holds": "{}"})), "so are the holds"),
+        (notes(json!({"lastcall/turn": "{}"})), "no annotation but"),
         (notes(json!({"other": "x"})), "no annotation but"),
         (labels(json!({"pool": "gpu"})), "set only its own labels"),
         (labels(json!({"pool": null})), "remove only the labels"),

@@ -82,6 +82,12 @@ impl Event {
         }
     }
 
+    /// A rebalance advisory. Its type and status are those in AKS's messages, and the rest is a guess.
+    pub fn advisory() -> Self {
+        Self::started("SpotRebalanceRecommendation")
+            .set(json!({"EventStatus": "Advisory", "NotBefore": ""}))
+    }
+
     pub fn by_user(self) -> Self {
         self.set(json!({"EventSource": "User"}))
     }
@@ -116,6 +122,7 @@ struct State {
     incarnation: u64,
     events: Vec<Live>,
     skew: SignedDuration,
+    offers_advisories: bool,
     faults: Vec<(Endpoint, Fault, usize)>,
     requests: Vec<Request>,
     approvals: Vec<Approval>,
@@ -235,6 +242,11 @@ impl Imds {
             .map(|(name, value)| json!({"name": name, "value": value}))
             .collect();
         self.set_compute(json!({"tags": flat.join(";"), "tagsList": list}));
+    }
+
+    /// Accepts the undocumented version of Scheduled Events that shows advisories, as some regions do.
+    pub fn offer_advisories(&self) {
+        self.state().offers_advisories = true;
     }
 
     /// Puts Azure's clock ahead of this machine's, in `Date` and in events announced from now on.

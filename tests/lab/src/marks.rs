@@ -19,6 +19,16 @@ pub fn holds(node: &Value) -> Value {
     annotation(node, "lastcall/holds")
 }
 
+/// The list in the `lastcall/events` annotation, or null.
+pub fn coming_events(node: &Value) -> Value {
+    annotation(node, "lastcall/events")["events"].clone()
+}
+
+/// The `lastcall/turn` annotation, or null.
+pub fn turn(node: &Value) -> Value {
+    annotation(node, "lastcall/turn")
+}
+
 fn annotation(node: &Value, key: &str) -> Value {
     let text = node["metadata"]["annotations"][key].as_str();
     text.map_or(Value::Null, |text| {

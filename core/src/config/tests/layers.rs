@@ -88,6 +88,7 @@ fn a_bad_tag_changes_nothing_and_the_others_still_apply() {
             "cannot be set by a tag",
         ),
         ("lastcall.loadBalancer.mode=none", "whole cluster"),
+        ("lastcall.turns.maxNodes=2", "whole cluster"),
         ("lastcall.phases.host.units=[]", "cannot be set by a tag"),
         (
             "lastcall.phases={pods: {COMMANDS: [[reboot]]}}",
@@ -147,7 +148,9 @@ fn each_value_is_that_of_the_last_layer_to_name_it() {
     sources[1].phases[1].units.clear();
     sources[1].phases[1].commands.clear();
     let simple = |name: &str| {
-        !["extraLabels", "webhooks"].contains(&name) && !name.starts_with("loadBalancer")
+        !["extraLabels", "webhooks"].contains(&name)
+            && !name.starts_with("loadBalancer")
+            && !name.starts_with("turns")
     };
     let keys: Vec<_> = KEYS.iter().filter(|key| simple(key.name)).collect();
     let mut random = fastrand::Rng::with_seed(4);

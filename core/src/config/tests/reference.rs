@@ -23,6 +23,7 @@ fn takes(schema: &Value) -> String {
     }
     match (first["type"].as_str(), first["maximum"].as_u64()) {
         _ if first.get("$ref").is_some() => "selector".into(),
+        _ if first["type"][0] == "integer" => "number or percentage".into(),
         (Some("array"), _) => format!("list of up to {}", first["maxItems"]),
         (Some("object"), _) => format!("map of up to {}", first["maxProperties"]),
         (Some(other), _) => other.into(),
@@ -58,11 +59,12 @@ fn rows<T>(fields: &[Field<T>]) -> String {
 #[test]
 fn the_docs_have_every_key_and_no_other() {
     let defaults = Settings::default();
-    let (events, plain): (Vec<_>, Vec<_>) =
-        KEYS.iter().partition(|k| k.name.starts_with("events."));
+    let (events, plain): (Vec<_>, Vec<_>) = KEYS
+        .iter()
+        .partition(|k| k.name.starts_with("events.") && !k.name.contains("rebalance"));
     let event_key =
         |key: &&Field<Settings>| Some(row(key, key.name.strip_prefix("events.preempt.")?, None));
-    let event_defaults = events.chunks(7).map(|keys| {
+    let event_defaults = events.chunks(8).map(|keys| {
         let values: Vec<_> = keys[..4]
             .iter()
             .map(|k| code(&(k.get)(&defaults)))

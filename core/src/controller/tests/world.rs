@@ -228,7 +228,7 @@ impl World {
                 match action {
                     Action::Report(stage, record) => self.reports.push((stage, *record)),
                     Action::Observe(observation) => self.observations.push(observation),
-                    Action::CheckRights(_) | Action::Replace(_) => {}
+                    Action::CheckRights(_) | Action::CheckTurn(_) | Action::Replace(_) => {}
                     request => self.soon(Step::Arrive(self.life, request.into())),
                 }
             }

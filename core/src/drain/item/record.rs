@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Item, LifeCycle, Stop};
-use crate::protocol::{Ending, ItemRecord, StoppedBy};
+use crate::protocol::{Ending, ItemRecord, StoppedBy, Wait};
 use crate::time::Moment;
 
 impl Item {
@@ -55,6 +55,10 @@ impl Item {
             kind: self.kind,
             name: self.name.clone(),
             phase: phase.to_owned(),
+            wait: self.wait().map(|(reason, until)| Wait {
+                reason,
+                until_ms: until.ms_since(start),
+            }),
             asked_ms: requested.map(|at| at.ms_since(start)),
             grace: stop.map(|stop| stop.grace.as_secs()),
             by: stop.map(|stop| stop.by),

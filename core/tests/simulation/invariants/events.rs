@@ -23,7 +23,12 @@ impl World {
             || self.vms[vm].shutdown().is_some()
             || events.any(|event| self.drain_start(event).is_some_and(|start| start <= soon))
             || agent.is_rehearsing();
-        assert!(is_needed, "[needless drain] on vm {vm}");
+        if !is_needed {
+            let granted = &self.vms[vm].turns.granted;
+            let has_turn = self.takes_turns() && told.events.keys().any(|id| granted.contains(id));
+            assert!(has_turn, "[needless drain] on vm {vm}");
+            self.count("drain brought forward by a turn");
+        }
     }
 
     /// An agent drains for each event that is due, and has set its alarm for each that is not.

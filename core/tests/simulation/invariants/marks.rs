@@ -2,6 +2,7 @@
 
 use lastcall_core::protocol::{Node, Source};
 
+use crate::events::Event;
 use crate::others::{ForeignMarks, THEIRS};
 use crate::world::World;
 
@@ -25,11 +26,17 @@ impl World {
         };
         // The invariants in `events` judge the events that have changed.
         if removed.source == Source::Imds && !this.restored_by_hand {
+            let may_have_lost_turn = |event: &Event| {
+                let is_early = self
+                    .drain_start(event)
+                    .is_some_and(|start| self.now < start);
+                is_early && this.turns.granted.contains(&event.id)
+            };
             let mut listed = removed
                 .event_ids
                 .iter()
                 .filter_map(|id| self.events.get(id));
-            if let Some(event) = listed.find(|event| !event.amended) {
+            if let Some(event) = listed.find(|event| !event.amended && !may_have_lost_turn(event)) {
                 panic!("[restore early] vm {vm} still has {event:?}");
             }
         }

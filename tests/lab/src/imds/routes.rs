@@ -18,6 +18,7 @@ const EVENT_VERSIONS: &[&str] = &[
     "2017-11-01",
     "2017-08-01",
 ];
+const ADVISORY_VERSION: &str = "2024-07-09";
 const INSTANCE_VERSIONS: &[&str] = &["2025-04-07", "2023-11-15", "2021-12-13", "2021-02-01"];
 const TOKEN_VERSIONS: &[&str] = &["2019-08-01", "2018-02-01"];
 
@@ -61,7 +62,11 @@ fn endpoint(request: &http::Request) -> Result<Endpoint, Refusal> {
     }
 }
 
-fn validate(request: &http::Request, endpoint: Endpoint) -> Result<Query, Refusal> {
+fn validate(
+    request: &http::Request,
+    endpoint: Endpoint,
+    offers_advisories: bool,
+) -> Result<Query, Refusal> {
     if request
         .headers()
         .get("metadata")
@@ -89,10 +94,10 @@ fn validate(request: &http::Request, endpoint: Endpoint) -> Result<Query, Refusa
         Endpoint::Instance => INSTANCE_VERSIONS,
         Endpoint::Token => TOKEN_VERSIONS,
     };
-    if query
-        .get("api-version")
-        .is_none_or(|version| !versions.contains(&version.as_str()))
-    {
+    let version = query.get("api-version").map_or("", String::as_str);
+    let is_offered =
+        offers_advisories && endpoint == Endpoint::Events && version == ADVISORY_VERSION;
+    if !versions.contains(&version) && !is_offered {
         let error = "Bad request. api-version is invalid or was not specified in the request";
         return Err((400, json!({"error": error, "newest-versions": versions})));
     }
@@ -113,7 +118,7 @@ impl State {
             });
         let lost = !matches!(fault, None | Some(Fault::Delay(_)));
         let answer = endpoint.and_then(|endpoint| {
-            let query = validate(request, endpoint)?;
+            let query = validate(request, endpoint, self.offers_advisories)?;
             self.limit_rate(endpoint)?;
             match endpoint {
                 Endpoint::Events => Ok(self.events(&query["api-version"])),
@@ -166,6 +171,7 @@ impl State {
         let known = |event: &Value| match event["EventType"].as_str() {
             Some("Preempt") => version >= "2017-11-01",
             Some("Terminate") => version >= "2019-01-01",
+            Some("SpotRebalanceRecommendation") => version >= ADVISORY_VERSION,
             _ => true,
         };
         let mut events: Vec<_> = self
