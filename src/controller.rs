@@ -1,6 +1,7 @@
 //! The controller: takes marked nodes out of their load balancers, acks, and keeps the record.
 
 mod executor;
+mod fence;
 mod lease;
 mod local_services;
 mod metrics;

@@ -10,6 +10,7 @@ pub mod controller;
 pub mod decode;
 mod drain;
 pub mod duration;
+pub mod fence;
 pub mod forecast;
 pub mod journal;
 pub mod maintenance_window;

@@ -48,6 +48,8 @@ pub const POD_DEADLINE: &str = "lastcall/deadline";
 pub const VM: &str = "lastcall/vm";
 /// The record of a [`Fence`].
 pub const FENCE: &str = "lastcall/fence";
+/// The annotation on the controller's Lease that lists what keeps the leader from fencing.
+pub const FENCE_PROBLEMS: &str = "lastcall/fence-problems";
 /// The field manager under which marks are written, so that `managedFields` says whose they are.
 pub const FIELD_MANAGER: &str = "lastcall";
 /// The label that names a Node's physical host.

@@ -72,7 +72,7 @@ controller:
   # Empty means Azure's own address. Only a managed identity uses it.
   imdsUrl: ""
   # The client id of an identity federated with the ServiceAccount lastcall-controller.
-  # Needed only for config.loadBalancer.mode: adminState.
+  # Needed only for config.loadBalancer.mode: adminState, and for config.recovery.mode: fence.
   workloadIdentity:
     clientId: ""
     tenantId: ""

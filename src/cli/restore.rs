@@ -1,5 +1,6 @@
 //! `lastcall restore`: takes lastcall's marks off Nodes.
 
+mod fences;
 mod released;
 mod uninstall;
 
@@ -43,7 +44,7 @@ pub async fn run(args: RestoreArgs) -> anyhow::Result<Verdict> {
     if args.uninstall {
         return uninstall::run(&kube, &args.removal).await;
     }
-    let nodes = match args.node.as_deref().map(super::node_name) {
+    let mut nodes = match args.node.as_deref().map(super::node_name) {
         Some(name) => {
             vec![
                 nodes::get(&kube, name)
@@ -53,7 +54,8 @@ pub async fn run(args: RestoreArgs) -> anyhow::Result<Verdict> {
         }
         None => list(&kube).await?,
     };
-    let mut fine = restore_each(&kube, &nodes, protocol::restore).await;
+    let mut fine = fences::lift_each(&kube, &mut nodes).await;
+    fine &= restore_each(&kube, &nodes, protocol::restore).await;
 
     let mut draining = nodes.iter().filter(|node| is_draining(node)).peekable();
     if draining.peek().is_some() {

@@ -9,6 +9,7 @@ use lastcall_core::record::Stage;
 use lastcall_core::turns;
 use tokio::sync::Semaphore;
 
+use super::fence::{self, Fencing};
 use super::metrics::Metrics;
 use super::topology_monitor::TopologyMonitor;
 use super::workload_calls::WorkloadCalls;
@@ -30,6 +31,7 @@ pub struct Executor {
     pub metrics: Arc<Metrics>,
     /// The thread that judges turns, once it has been started.
     pub topology: Option<TopologyMonitor>,
+    pub fencing: Fencing,
     settings: Settings,
     kube: Kube,
     driver: Driver,
@@ -48,10 +50,23 @@ impl Executor {
         identity: String,
         imds_url: String,
     ) -> Self {
+        let events = Recorder::start(&kube, "lastcall-controller", identity);
+        let metrics = Arc::<Metrics>::default();
+        let mut fencing = Fencing::new(fence::Context {
+            kube: kube.clone(),
+            driver: driver.clone(),
+            events: events.clone(),
+            metrics: metrics.fence.clone(),
+            arm_requests: metrics.arm_requests.clone(),
+            imds_url: imds_url.clone(),
+            problems: Default::default(),
+        });
+        fencing.configure(&settings);
         let mut executor = Self {
-            events: Recorder::start(&kube, "lastcall-controller", identity),
+            events,
+            fencing,
             webhooks: Webhooks::start(&settings.webhooks),
-            metrics: Arc::default(),
+            metrics,
             workloads: WorkloadCalls::new(&kube, driver.clone()),
             topology: None,
             settings,
@@ -139,6 +154,7 @@ impl Executor {
     }
 
     pub fn reconfigure(&mut self, settings: Settings) {
+        self.fencing.configure(&settings);
         let old = std::mem::replace(&mut self.settings, settings);
         self.configure_turns();
         if old.webhooks != self.settings.webhooks {

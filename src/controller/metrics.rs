@@ -9,6 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
+use super::fence::FenceMetrics;
 use super::topology_monitor::Findings;
 use super::turn_metrics::TurnMetrics;
 use crate::cloud::azure::arm::Requests;
@@ -25,6 +26,7 @@ pub struct Metrics {
     pub identity_problems: Gauge,
     pub findings: Findings,
     pub turns: TurnMetrics,
+    pub fence: FenceMetrics,
     leader: Gauge,
     marked: Gauge,
     waiting: Gauge,
@@ -44,6 +46,7 @@ impl Default for Metrics {
             identity_problems: Gauge::default(),
             findings: Findings::default(),
             turns: TurnMetrics::default(),
+            fence: FenceMetrics::default(),
             leader: Gauge::default(),
             marked: Gauge::default(),
             waiting: Gauge::default(),
@@ -125,6 +128,7 @@ impl Metrics {
         let help = "What `lastcall check` would report, by rule";
         registry.register("topology_findings", help, self.findings.clone());
         self.turns.register(&mut registry);
+        self.fence.register(&mut registry);
         webhooks.register(&mut registry);
         registry
     }

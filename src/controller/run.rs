@@ -79,6 +79,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     let namespace = &options.namespace;
     let mut elector = Elector::new(&kube, driver.clone(), namespace, identity, options.own_node);
+    elector.fence_problems = Some(executor.fencing.problems());
     let work = async {
         loop {
             tokio::select! {

@@ -101,7 +101,11 @@ async fn watch_services(kube: &Kube, driver: &Driver, monitor: &TopologyMonitor)
 }
 
 /// Watches for ever, and logs each run of errors once. `emit` never gets `Change::Failed`.
-async fn follow<W: Wire, V: From<W>>(kube: &Kube, scope: Scope, mut emit: impl FnMut(Change<V>)) {
+pub async fn follow<W: Wire, V: From<W>>(
+    kube: &Kube,
+    scope: Scope,
+    mut emit: impl FnMut(Change<V>),
+) {
     let scope = Scope {
         longest_retry: Some(LONGEST_RETRY),
         ..scope

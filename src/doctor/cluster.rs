@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use lastcall_core::config::Settings;
+use lastcall_core::config::{RecoveryMode, Settings};
 use lastcall_core::protocol::{self, Marks, Node, Notice, Reason, Source};
 use lastcall_core::text::segment;
 use serde::de::IgnoredAny;
@@ -61,6 +61,10 @@ pub async fn gather(kube: &Kube, name: &str, namespace: &str, settings: &Setting
         denied,
         mark_refusal,
         controller,
+        fence_problems: match settings.recovery.mode {
+            RecoveryMode::Fence => fence_problems(kube, namespace).await,
+            RecoveryMode::None => Vec::new(),
+        },
         kured,
     }))
 }
@@ -114,12 +118,21 @@ async fn try_mark(kube: &Kube, node: &Node, settings: &Settings) -> Option<Strin
     matches!(error.status, Some(400 | 403 | 422)).then_some(error.message)
 }
 
+fn lease_path(namespace: &str) -> String {
+    let namespace = segment(namespace);
+    format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/lastcall-controller")
+}
+
+/// Only the controller has the identities that a fence needs, so it checks them and says what it found.
+async fn fence_problems(kube: &Kube, namespace: &str) -> Vec<String> {
+    let lease: Value = kube.get(&lease_path(namespace)).await.unwrap_or_default();
+    let text = lease["metadata"]["annotations"][protocol::FENCE_PROBLEMS].as_str();
+    text.unwrap_or_default().lines().map(String::from).collect()
+}
+
 /// Finds the controller's leader, or why there is none. Returns `None` if the Lease cannot be read.
 async fn leader(kube: &Kube, namespace: &str) -> Option<Result<String, String>> {
-    let path = format!(
-        "/apis/coordination.k8s.io/v1/namespaces/{}/leases/lastcall-controller",
-        segment(namespace)
-    );
+    let path = lease_path(namespace);
     let read = async || match kube.get::<Value>(&path).await {
         Ok(mut lease) => Some(lease.get_mut("spec").map(Value::take).unwrap_or_default()),
         Err(error) => error.is_not_found().then_some(Value::Null),

@@ -67,6 +67,8 @@ pub struct ApiFacts {
     pub mark_refusal: Option<String>,
     /// The controller's leader, or why there is none.
     pub controller: Option<Result<String, String>>,
+    /// What the leader says keeps it from fencing.
+    pub fence_problems: Vec<String>,
     /// Whether a pod of kured runs on the node.
     pub kured: bool,
 }

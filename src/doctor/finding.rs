@@ -21,6 +21,8 @@ pub enum FindingKind {
     PermissionMissing,
     MarkRefused,
     NoController,
+    FenceRightsMissing,
+    FenceVmUnknown,
     KubeletGracefulShutdown,
     UnitMissing,
     CommandUnrunnable,

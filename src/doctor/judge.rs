@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use lastcall_core::config::{EventAction, Settings};
+use lastcall_core::config::{EventAction, RecoveryMode, Settings};
+use lastcall_core::fence::known_vm;
 use lastcall_core::text::span;
 
 use super::facts::{ApiFacts, ClusterFacts, Facts, HostFacts, ImdsFacts, Unusable};
@@ -268,11 +269,37 @@ fn inside_cluster(found: &mut Findings, api: &ApiFacts, settings: &Settings) {
             "none is needed: lastcall waits for pods that AKS stops first, and reports them as stopped by another",
         );
     }
+    if settings.recovery.mode == RecoveryMode::Fence {
+        fencing(found, api);
+    }
     if api.kured {
         found.add(
             FindingKind::Kured,
             "kured drains this node before its own reboots, in no set order and before the load balancer knows",
             "limit kured's own drain with --drain-pod-selector; the pods that it leaves get lastcall's drain at the shutdown",
+        );
+    }
+}
+
+fn fencing(found: &mut Findings, api: &ApiFacts) {
+    if !api.fence_problems.is_empty() {
+        found.add(
+            FindingKind::FenceRightsMissing,
+            format!(
+                "no node can be fenced: {}",
+                api.fence_problems.join(". Also, ")
+            ),
+            "grant what is named; the controller looks again within 30s",
+        );
+    }
+    if let Some(node) = api.node.as_ref().filter(|node| known_vm(node).is_none()) {
+        found.add(
+            FindingKind::FenceVmUnknown,
+            "this node cannot be fenced, since the controller has not seen its VM running on this boot",
+            format!(
+                "a new node needs a moment; otherwise the FenceProblem Events of `kubectl describe node {}` say why",
+                node.name
+            ),
         );
     }
 }

@@ -92,3 +92,12 @@ tests:
         expr: ALERTS{alertname="LastcallNodeStuck", alertstate="firing"}
         exp_samples:
           - {labels: 'ALERTS{alertname="LastcallNodeStuck", alertstate="firing", severity="warning", node="a"}', value: 1}
+  - interval: 1m
+    input_series:
+      - {series: 'lastcall_controller_fence_problems', values: 0x4 1x10}
+    promql_expr_test:
+      - {eval_time: 6m, expr: 'ALERTS{alertname="LastcallCannotFence", alertstate="firing"}', exp_samples: []}
+      - eval_time: 11m
+        expr: ALERTS{alertname="LastcallCannotFence", alertstate="firing"}
+        exp_samples:
+          - {labels: 'ALERTS{alertname="LastcallCannotFence", alertstate="firing", severity="warning"}', value: 1}

@@ -7,6 +7,7 @@ mod config_warnings;
 mod controller;
 mod doctor;
 mod estate;
+mod fence;
 mod huge_selectors;
 mod install;
 mod long_notices;

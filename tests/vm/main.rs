@@ -3,6 +3,7 @@
 
 mod cluster_ip;
 mod faults;
+mod fence;
 mod install;
 mod plain;
 mod power_button;

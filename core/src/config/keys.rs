@@ -72,7 +72,7 @@ pub(super) static KEYS: LazyLock<Vec<Field<Settings>>> = LazyLock::new(|| {
         field!("turns.maxAtRisk", turns.max_at_risk: NodeCount, "How many nodes of one pool may act on an advisory at once."),
     ];
     keys.extend(going_early);
-    let cluster_wide: [Field<Settings>; 8] = [
+    let cluster_wide: [Field<Settings>; 9] = [
         field!("loadBalancer.mode", load_balancer.mode: LoadBalancerMode, "`adminState` sets a draining node's backend addresses `Down`."),
         field!("loadBalancer.subscription", load_balancer.subscription: Optional<AzureName>, "The load balancers' subscription, if not that of the Nodes' `providerID`."),
         field!("loadBalancer.resourceGroup", load_balancer.resource_group: Optional<AzureName>, "The load balancers' resource group, if not that of the Nodes' `providerID`."),
@@ -80,6 +80,7 @@ pub(super) static KEYS: LazyLock<Vec<Field<Settings>>> = LazyLock::new(|| {
         field!("loadBalancer.pools", load_balancer.pools: List<Pool, 256>, "The only backend pools to touch, as `pool` or `loadBalancer/pool`. Empty allows all that have load-balancing rules."),
         field!("loadBalancer.restoreAfter", load_balancer.restore_after: Time<{ 24 * HOUR }>, "How long a node must be unmarked and Ready before it gets traffic again."),
         field!("loadBalancer.downOnTaints", load_balancer.down_on_taints: List<LabelKey, 32>, "Taint keys that also take a node out."),
+        field!("recovery.mode", recovery.mode: RecoveryMode, "`fence` frees the pods and disks of a node whose VM is proven off. It asks Resource Manager at `loadBalancer.endpoint`."),
         field!("webhooks", webhooks: List<Webhook, 16>, "Where to report the start and end of each drain."),
     ];
     keys.extend(cluster_wide);

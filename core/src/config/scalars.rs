@@ -116,6 +116,7 @@ impl Word for EventAction {}
 impl Word for Approve {}
 impl Word for Budgets {}
 impl Word for LoadBalancerMode {}
+impl Word for RecoveryMode {}
 impl Word for WebhookFormat {}
 impl Word for Operator {}
 

@@ -30,6 +30,7 @@ pub struct Settings {
     pub events: Events,
     pub turns: TurnSettings,
     pub load_balancer: LoadBalancer,
+    pub recovery: Recovery,
     pub webhooks: Vec<Webhook>,
 }
 
@@ -241,6 +242,20 @@ pub enum LoadBalancerMode {
     AdminState,
 }
 
+/// What the controller does about a node whose VM has gone.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recovery {
+    pub mode: RecoveryMode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "camelCase")]
+pub enum RecoveryMode {
+    #[default]
+    None,
+    Fence,
+}
+
 /// A receiver of the start and end of each drain.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Webhook {
@@ -306,6 +321,7 @@ impl Default for Settings {
             events: Events::default(),
             turns: TurnSettings::default(),
             load_balancer: LoadBalancer::default(),
+            recovery: Recovery::default(),
             webhooks: Vec::new(),
         }
     }

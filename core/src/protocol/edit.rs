@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::coming_events::ComingEvents;
+use super::fence::{Fence, KnownVm};
 use super::holds::Holds;
 use super::node::Node;
 use super::notice::{Ack, Notice};
 use super::taint::Taint;
 use super::turn::Turn;
-use super::{ACK, EVENTS, HOLDS, NOTICE, TURN};
+use super::{ACK, EVENTS, FENCE, HOLDS, NOTICE, TURN, VM};
 
 /// One change to a Node, valid only for the state that it was worked out from.
 /// `None` leaves a field alone, and `Some(None)` removes it.
@@ -24,6 +25,8 @@ pub struct Edit {
     pub notice: Option<Option<Notice>>,
     pub ack: Option<Option<Ack>>,
     pub holds: Option<Option<Holds>>,
+    pub vm: Option<Option<KnownVm>>,
+    pub fence: Option<Option<Fence>>,
     pub events: Option<Option<ComingEvents>>,
     pub turn: Option<Option<Turn>>,
 }
@@ -69,6 +72,12 @@ impl Edit {
         if let Some(holds) = &self.holds {
             patch["metadata"]["annotations"][HOLDS] = annotation(holds.as_ref());
         }
+        if let Some(vm) = &self.vm {
+            patch["metadata"]["annotations"][VM] = annotation(vm.as_ref());
+        }
+        if let Some(fence) = &self.fence {
+            patch["metadata"]["annotations"][FENCE] = annotation(fence.as_ref());
+        }
         if let Some(unschedulable) = self.unschedulable {
             patch["spec"]["unschedulable"] = json!(unschedulable.then_some(true));
         }
@@ -98,6 +107,12 @@ impl Edit {
         }
         if let Some(taints) = &self.taints {
             node.taints = taints.clone();
+        }
+        if let Some(vm) = &self.vm {
+            node.vm = vm.clone().into();
+        }
+        if let Some(fence) = &self.fence {
+            node.fence = fence.clone().into();
         }
         if let Some(notice) = &self.notice {
             node.notice = notice.clone().into();

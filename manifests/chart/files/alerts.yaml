@@ -29,6 +29,13 @@ groups:
         annotations:
           summary: The controller cannot write the load balancers
           description: Its log names the credential or the action that is missing.
+      - alert: LastcallCannotFence
+        expr: max(lastcall_controller_fence_problems) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The controller could not fence a dead node
+          description: Its log names the credential or the right that is missing.
       - alert: LastcallAckFailed
         expr: sum(increase(lastcall_controller_acks_total{result="failed"}[15m])) > 0
         labels: {severity: warning}

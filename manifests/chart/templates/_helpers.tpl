@@ -16,6 +16,17 @@ image: {{ printf "%s:%s" $image.repository (toString ($image.tag | default .Char
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
 
+{{/* Empty unless the config turns fencing on. */}}
+{{- define "lastcall.fences" -}}
+{{- $config := .Values.config | default dict -}}
+{{- if eq (dig "mode" "none" ($config.recovery | default dict) | toString) "fence" -}}
+  {{- if not .Values.controller.enabled -}}
+    {{- fail "config.recovery.mode: fence needs the controller; set controller.enabled=true" -}}
+  {{- end -}}
+true
+{{- end -}}
+{{- end }}
+
 {{- define "lastcall.config" -}}
 {{- $config := deepCopy (.Values.config | default dict) -}}
 {{- if not .Values.controller.enabled -}}

@@ -45,10 +45,16 @@ spec:
         'lastcall/released' in variables.oldAnnotations &&
         variables.oldOwners.exists(o, o.kind == 'ReplicaSet' && !o.?controller.orValue(false))
     # Each reason for a delete is a variable of its own, and is listed here.
+    {{- if include "lastcall.fences" . }}
+    - name: wasFenced
+      expression: >-
+        variables.old.status.?conditions.orValue([]).exists(c,
+          c.type == 'Ready' && c.status == 'False' && c.?reason.orValue('') == 'NodeFenced')
+    {{- end }}
     - name: mayDelete
-      expression: variables.wasReleased
+      expression: variables.wasReleased{{ if include "lastcall.fences" . }} || variables.wasFenced{{ end }}
   validations:
-    - message: the lastcall controller may delete only a pod that it has released from its ReplicaSet
+    - message: the lastcall controller may delete only a pod that it has released from its ReplicaSet{{ if include "lastcall.fences" . }}, or marked in a fence{{ end }}
       expression: request.operation != 'DELETE' || variables.mayDelete
     - message: the lastcall controller may change nothing in a pod's spec, and no finalizer
       expression: >-

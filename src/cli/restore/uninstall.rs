@@ -87,8 +87,9 @@ pub async fn run(kube: &Kube, options: &Options) -> anyhow::Result<Verdict> {
         }
     }
 
-    let nodes = list(kube).await?;
-    let mut fine = restore_each(kube, &nodes, without_notice_and_ack).await;
+    let mut nodes = list(kube).await?;
+    let mut fine = super::fences::lift_each(kube, &mut nodes).await;
+    fine &= restore_each(kube, &nodes, without_notice_and_ack).await;
     fine &= super::released::end_releases(kube, None, &nodes, &[]).await;
     if settings.load_balancer.mode == LoadBalancerMode::AdminState {
         let imds = options.imds_url.as_str();
@@ -136,7 +137,7 @@ async fn check_installation(kube: &Kube, options: &Options) -> anyhow::Result<()
 fn without_notice_and_ack(node: &Node) -> Option<Edit> {
     let edit = protocol::restore(node);
     let has_no_answers = node.ack.is_absent() && node.holds.is_absent() && node.turn.is_absent();
-    if has_no_answers && node.events.is_absent() {
+    if has_no_answers && node.events.is_absent() && node.vm.is_absent() {
         return edit;
     }
     Some(Edit {
@@ -144,6 +145,7 @@ fn without_notice_and_ack(node: &Node) -> Option<Edit> {
         holds: Some(None),
         events: Some(None),
         turn: Some(None),
+        vm: Some(None),
         ..edit.unwrap_or_else(|| Edit::of(node))
     })
 }

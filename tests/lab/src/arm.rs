@@ -1,14 +1,16 @@
-//! A stand-in for Azure Resource Manager's load balancer API, and for the token authority.
+//! A stand-in for Azure Resource Manager's load balancers and VMs, and for the token authority.
 //!
 //! A PUT shows in reads at once, as `Updating`, and is in force only when its operation ends. All
 //! pools of a load balancer share one ETag and one operation at a time.
 
+mod compute;
 mod model;
 mod routes;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+pub use compute::{VmView, Vms};
 pub use model::Member;
 use serde_json::{Value, json};
 
@@ -34,6 +36,10 @@ pub enum Call {
     Poll,
     Nic,
     Permissions,
+    /// Its target is the VM's name and a slash.
+    Vm,
+    /// A read of a scale set, or of the list of VMs. Its target is the set's name and a slash.
+    VmParent,
 }
 
 #[derive(Clone, Debug)]

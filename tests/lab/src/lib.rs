@@ -6,6 +6,7 @@
 pub mod api;
 pub mod arm;
 pub mod client;
+pub mod cloud_provider;
 pub mod cluster;
 pub mod estate;
 pub mod haproxy;
@@ -26,6 +27,7 @@ pub mod survivor;
 pub mod task;
 pub mod traffic;
 pub mod vm;
+pub mod vm_loss;
 pub mod wait;
 pub mod workload;
 

@@ -73,6 +73,18 @@ pub fn provider_id(vm: &str) -> String {
     )
 }
 
+/// The id of the VM with this name, which its firmware reports too.
+pub fn system_uuid(vm: &str) -> String {
+    let mut hasher = std::hash::DefaultHasher::new();
+    std::hash::Hasher::write(&mut hasher, vm.as_bytes());
+    let hash = std::hash::Hasher::finish(&hasher);
+    format!(
+        "{:08x}-1ab0-4000-8000-{:012x}",
+        hash >> 32,
+        hash & 0xffff_ffff
+    )
+}
+
 impl Node {
     /// A Ready Linux node with no `providerID`.
     pub fn new(name: &str) -> Self {
@@ -89,9 +101,12 @@ impl Node {
         }))
     }
 
-    /// Sets the `providerID` from the VM's name.
+    /// Sets the `providerID` and the `systemUUID` from the VM's name.
     pub fn vm(self, vm: &str) -> Self {
-        self.set(json!({"spec": {"providerID": provider_id(vm)}}))
+        self.set(json!({
+            "spec": {"providerID": provider_id(vm)},
+            "status": {"nodeInfo": {"systemUUID": system_uuid(vm)}},
+        }))
     }
 
     pub fn address(self, ip: &str) -> Self {

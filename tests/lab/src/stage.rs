@@ -17,7 +17,7 @@ use crate::workload::Workloads;
 use crate::{Arm, Cluster, Controllers, Imds, Lastcall, Process, Vm, http, repository};
 
 pub const NODE: &str = "lab-vmss000001";
-const AZURE_NAME: &str = "lab-vmss_1";
+pub const AZURE_NAME: &str = "lab-vmss_1";
 const NAMESPACE: &str = "lastcall";
 const AGENT_PORT: u16 = 19730;
 

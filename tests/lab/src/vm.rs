@@ -276,6 +276,7 @@ fn start_qemu(name: &str, number: u8, dir: &Path) -> Process {
         .arg("-kernel")
         .arg(guest_file("kernel"))
         .args(["-append", &kernel_args]);
+    command.args(["-uuid", &crate::objects::system_uuid(name)]);
     command.arg("-initrd").arg(guest_file("initrd"));
     command.args([
         "-drive",

@@ -7,6 +7,10 @@ pub const READ: &str = "Microsoft.Network/loadBalancers/backendAddressPools/read
 pub const WRITE: &str = "Microsoft.Network/loadBalancers/backendAddressPools/write";
 pub const READ_NICS: &str = "Microsoft.Network/networkInterfaces/read";
 pub const JOIN: &str = "Microsoft.Network/virtualNetworks/joinLoadBalancer/action";
+pub const READ_VM: &str = "Microsoft.Compute/virtualMachines/read";
+pub const READ_SCALE_SET: &str = "Microsoft.Compute/virtualMachineScaleSets/read";
+pub const READ_SCALE_SET_VM: &str =
+    "Microsoft.Compute/virtualMachineScaleSets/virtualMachines/read";
 pub const READ_PERMISSIONS: &str = "Microsoft.Authorization/permissions/read";
 
 /// Adds the fix for a refused call that needs `action`.

@@ -92,15 +92,30 @@ impl Client {
         self.send(call, || self.web.get(url.clone())).await
     }
 
+    /// As `get`, but sends no copies of a slow request, since each would count against a tight limit.
+    pub async fn get_once(&self, call: &'static str, url: Url) -> Result<Answer, ArmError> {
+        self.send_as(call, || self.web.get(url.clone()), false)
+            .await
+    }
+
     /// Sends a request, and once more with a new token if the first is rejected.
     pub async fn send(
         &self,
         call: &'static str,
         request: impl Fn() -> RequestBuilder,
     ) -> Result<Answer, ArmError> {
-        let mut answer = self.exchange(request()).await;
+        self.send_as(call, request, true).await
+    }
+
+    async fn send_as(
+        &self,
+        call: &'static str,
+        request: impl Fn() -> RequestBuilder,
+        may_repeat: bool,
+    ) -> Result<Answer, ArmError> {
+        let mut answer = self.exchange(request(), may_repeat).await;
         if matches!(&answer, Ok(answer) if answer.status == StatusCode::UNAUTHORIZED) {
-            answer = self.exchange(request()).await;
+            answer = self.exchange(request(), may_repeat).await;
         }
         let result = answer.and_then(|answer| {
             if answer.status.is_success() {
@@ -123,12 +138,16 @@ impl Client {
         result
     }
 
-    async fn exchange(&self, request: RequestBuilder) -> Result<Answer, ArmError> {
+    async fn exchange(
+        &self,
+        request: RequestBuilder,
+        may_repeat: bool,
+    ) -> Result<Answer, ArmError> {
         let token = self.tokens.get().await?;
         let (web, request) = request.bearer_auth(token.secret()).build_split();
         let request = request.map_err(unreachable)?;
         // A write is never repeated as it is. The caller reads the pool again first.
-        let reply = if request.method() == Method::GET {
+        let reply = if may_repeat && request.method() == Method::GET {
             send_repeating(RequestBuilder::from_parts(web, request)).await
         } else {
             web.execute(request).await

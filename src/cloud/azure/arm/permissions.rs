@@ -38,6 +38,15 @@ impl Client {
         let Some(path) = path else {
             return Ok(Vec::new());
         };
+        self.missing_actions(&path, needed).await
+    }
+
+    /// As `missing_rights`, for these actions on the resource at `path`.
+    pub async fn missing_actions(
+        &self,
+        path: &str,
+        needed: &[&str],
+    ) -> Result<Vec<String>, ArmError> {
         let list = format!("{path}/providers/Microsoft.Authorization/permissions");
         let url = self.url(&list, "2022-04-01");
         let grants = match self.list("permissions", url, reply::grants).await {

@@ -93,6 +93,7 @@ pub struct State {
     pub latency: Duration,
     pub balancers: BTreeMap<String, Balancer>,
     pub nics: Vec<Value>,
+    pub vms: BTreeMap<String, super::compute::StoredVm>,
     /// The load balancer of each, and the body that a poll gives.
     pub operations: Vec<(String, Value)>,
     pub timers: Vec<Task>,

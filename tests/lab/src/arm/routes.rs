@@ -21,6 +21,8 @@ const READ: &str = "Microsoft.Network/loadBalancers/backendAddressPools/read";
 const WRITE: &str = "Microsoft.Network/loadBalancers/backendAddressPools/write";
 const JOIN: &str = "Microsoft.Network/virtualNetworks/joinLoadBalancer/action";
 const NICS: &str = "Microsoft.Network/networkInterfaces/read";
+const VM: &str = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines/read";
+const VM_PARENT: &str = "Microsoft.Compute/virtualMachineScaleSets/read";
 const ASK: &str = "Microsoft.Authorization/permissions/read";
 const POLL: &str = "Microsoft.Network/locations/operations/read";
 
@@ -79,6 +81,12 @@ fn receive(shared: &Arc<Mutex<State>>, request: &http::Request) -> (Option<Fault
                     let ending = fault.as_ref().map_or(Ending::Apply, Fault::ending);
                     state.write(shared, &target, request, ending)
                 }
+                Call::Vm => {
+                    let query = form(request.uri().query().unwrap_or_default());
+                    let is_expanded = query.get("$expand").is_some_and(|e| e == "instanceView");
+                    state.read_vm(target.trim_end_matches('/'), is_expanded)
+                }
+                Call::VmParent => State::read_vm_parent(target.trim_end_matches('/')),
                 _ => state.read(call, &target, request),
             }),
     };
@@ -103,6 +111,26 @@ impl State {
         let parts: Vec<_> = path.split('/').skip(1).collect();
         Some(match (request.method().as_str(), &parts[..]) {
             ("POST", [_, "oauth2", "v2.0", "token"]) => (Call::Token, String::new()),
+            (
+                "GET",
+                [
+                    "subscriptions",
+                    _,
+                    "resourcegroups",
+                    _,
+                    "providers",
+                    "microsoft.compute",
+                    rest @ ..,
+                ],
+            ) => match rest {
+                ["virtualmachines"] => (Call::VmParent, "/".into()),
+                ["virtualmachines", name] => (Call::Vm, format!("{name}/")),
+                ["virtualmachinescalesets", set] => (Call::VmParent, format!("{set}/")),
+                ["virtualmachinescalesets", set, "virtualmachines", id] => {
+                    (Call::Vm, format!("{set}_{id}/"))
+                }
+                _ => return None,
+            },
             ("GET", [.., "microsoft.authorization", "permissions"]) => {
                 (Call::Permissions, String::new())
             }
@@ -164,10 +192,11 @@ impl State {
             ));
         }
         let version = form(request.uri().query().unwrap_or_default()).remove("api-version");
-        let versions = if call == Call::Permissions {
-            &["2022-04-01"][..]
-        } else {
-            &NETWORK_VERSIONS
+        let is_compute = matches!(call, Call::Vm | Call::VmParent);
+        let versions = match call {
+            Call::Permissions => &["2022-04-01"][..],
+            _ if is_compute => &["2024-07-01"],
+            _ => &NETWORK_VERSIONS,
         };
         if !version.is_some_and(|version| versions.contains(&version.as_str())) {
             return Some(error(
@@ -191,6 +220,8 @@ impl State {
             Call::Poll => POLL,
             Call::Nic => NICS,
             Call::Permissions => ASK,
+            Call::Vm => VM,
+            Call::VmParent => VM_PARENT,
             Call::Token => "",
         };
         if !self.allows(action) {
@@ -201,7 +232,7 @@ impl State {
             ));
         }
         let balancer = target.split('/').next().filter(|name| !name.is_empty());
-        if balancer.is_some_and(|name| !self.balancers.contains_key(name)) {
+        if !is_compute && balancer.is_some_and(|name| !self.balancers.contains_key(name)) {
             return Some(error(404, "NotFound", "The load balancer was not found."));
         }
         // Reads: 250, refilled at 25 a second. Writes: 200, at 10.
@@ -266,13 +297,15 @@ impl State {
                 return with_header(reply(200, status.to_string()), "retry-after", "10");
             }
             _ => {
-                let all = [LIST, READ, WRITE, JOIN, NICS, ASK, POLL];
+                let all = [LIST, READ, WRITE, JOIN, NICS, ASK, POLL, VM, VM_PARENT];
                 let revoked: Vec<_> = all
                     .into_iter()
                     .filter(|action| !self.allows(action))
                     .collect();
                 (
-                    vec![json!({"actions": ["Microsoft.Network/*"], "notActions": revoked})],
+                    vec![
+                        json!({"actions": ["Microsoft.Network/*", "Microsoft.Compute/*/read"], "notActions": revoked}),
+                    ],
                     PAGE,
                 )
             }
@@ -362,14 +395,14 @@ fn with_header(mut response: Response, name: &'static str, value: &str) -> Respo
     response
 }
 
-fn error(status: u16, code: &str, message: &str) -> Response {
+pub(super) fn error(status: u16, code: &str, message: &str) -> Response {
     reply(
         status,
         json!({"error": {"code": code, "message": message}}).to_string(),
     )
 }
 
-fn throttled(seconds: u64) -> Response {
+pub(super) fn throttled(seconds: u64) -> Response {
     let response = error(429, "TooManyRequests", "Too many requests.");
     with_header(response, "retry-after", &seconds.to_string())
 }

@@ -5,6 +5,7 @@ mod controller;
 mod drain;
 mod estate;
 mod evict;
+mod fence;
 mod frozen;
 mod handover;
 mod idle;
@@ -42,6 +43,8 @@ pub enum Measure {
     Idle,
     /// The controller in a large cluster
     Controller,
+    /// From the loss of a VM until its StatefulSet's pod is Ready elsewhere
+    Fence,
     /// In the VM: from one phase's last exit to the next one's SIGTERM
     Handover,
     /// In the VM: pods that exit cleanly, and in order, on 30 s of notice
@@ -80,6 +83,7 @@ impl Measure {
             Self::Frozen => frozen::run(binary, repeats).await,
             Self::Idle => idle::run(binary, repeats).await,
             Self::Controller => controller::run(binary, repeats).await,
+            Self::Fence => fence::run(binary, repeats).await,
             Self::Handover => handover::run(booted(node, binary).await, repeats).await,
             Self::Outcomes => outcomes::run(booted(node, binary).await, 30, repeats).await,
             Self::ShortNotice => outcomes::run(booted(node, binary).await, 10, repeats).await,
