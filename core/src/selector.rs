@@ -20,12 +20,12 @@ pub type Labels = BTreeMap<String, String>;
 /// Text past [`MAX_TERMS`] or [`MAX_VALUES`] is refused. An object from the API server cannot be
 /// refused, since one odd PodDisruptionBudget would then hide all others in its list. Its selector
 /// keeps only the requirements that fit, and so may match more pods, but never fewer.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "Object")]
 pub struct Selector(pub Vec<Requirement>);
 
 /// One term of a selector, such as `app=web`.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 pub struct Requirement {
     pub key: String,
     pub operator: Operator,
@@ -34,7 +34,7 @@ pub struct Requirement {
 }
 
 /// How a requirement compares a label.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, IntoStaticStr, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, IntoStaticStr, VariantArray)]
 pub enum Operator {
     In,
     NotIn,

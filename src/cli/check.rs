@@ -7,21 +7,27 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use lastcall_core::text::printable;
-use lastcall_core::topology::{self, Node, Status, Without, some_of};
+use lastcall_core::topology::{self, Node, Status, Waiver, Without, some_of};
 
-use super::{ClusterArgs, Output, Verdict, print};
+use super::{ClusterArgs, Output, Verdict, print, say};
 use crate::kubernetes::export_file::ExportFiles;
-use crate::kubernetes::topology::{Objects, RESOURCES};
+use crate::kubernetes::survey::{RESOURCES, Survey};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Read `kubectl get nodes,services,endpointslices -A -o json` (or yaml) from this file, or
-    /// from standard input with `-`, and use no cluster; may be repeated
+    /// Read `kubectl get nodes,services,endpointslices,pods,jobs -A -o json` (or yaml) from this
+    /// file, or from standard input with `-`, and use no cluster; may be repeated
     #[arg(long = "filename", short, alias = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// What if these were gone: node=NAME, zone=NAME, host=ID or spot; may be repeated
     #[arg(long, value_name = "WHAT", value_delimiter = ',')]
     without: Vec<Without>,
+    /// Check only this namespace's Services and workloads, and not the nodes
+    #[arg(long, short, value_name = "NAMESPACE")]
+    namespace: Option<String>,
+    /// Accept these findings: RULE, RULE=NAMESPACE/NAME, RULE=NAMESPACE/* or RULE=NODE; may be repeated
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    waive: Vec<Waiver>,
     /// Also exit with 1 for `unknown` and `warn`
     #[arg(long)]
     strict: bool,
@@ -33,11 +39,28 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
-    let cluster = read(&args).await?.into_cluster();
+    let namespace = args.namespace.as_deref().map(str::to_ascii_lowercase);
+    let (mut cluster, workloads) = read(&args, namespace.as_deref()).await?.into_parts();
     for without in &args.without {
         check_matches(without, &cluster.nodes)?;
     }
-    let report = topology::check(&cluster, &args.without);
+    if let (Some(namespace), Ok(services)) = (&namespace, &mut cluster.services) {
+        services.retain(|service| service.namespace == *namespace);
+        // A mistyped namespace would otherwise pass.
+        if services.is_empty() && !workloads.pods.iter().any(|pod| pod.namespace == *namespace) {
+            let namespace = printable(namespace);
+            bail!("the namespace {namespace} has no Services and no pods; check its name");
+        }
+    }
+    let mut report = topology::check_all(&cluster, &workloads, &args.without);
+    if let Some(namespace) = &namespace {
+        report.keep_namespace(namespace);
+    }
+    for waiver in &args.waive {
+        if !report.waive(waiver) {
+            say(&format!("--waive {waiver} matches no finding."));
+        }
+    }
     print(&match args.output {
         Output::Table => render::text(&report, &args.without),
         Output::Json => render::json(&report, &args.without)?,
@@ -49,27 +72,27 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     })
 }
 
-async fn read(args: &Args) -> anyhow::Result<Objects> {
+async fn read(args: &Args, namespace: Option<&str>) -> anyhow::Result<Survey> {
     if args.files.is_empty() {
         let kube = args.cluster.connect().await?;
-        let objects = Objects::list(&kube)
+        let survey = Survey::list(&kube, namespace)
             .await
             .context("cannot read the cluster")?;
-        if objects.nodes.is_empty() {
+        if survey.objects.nodes.is_empty() {
             bail!("this cluster has no Nodes; is it the right --context?");
         }
-        return Ok(objects);
+        return Ok(survey);
     }
     let saved = ExportFiles {
         files: &args.files,
         resources: RESOURCES,
     };
-    let mut objects = Objects::default();
-    saved.read(|object| objects.add(&object))?;
-    if objects.nodes.is_empty() {
+    let mut survey = Survey::default();
+    saved.read(|object| survey.add(&object))?;
+    if survey.objects.nodes.is_empty() {
         return Err(saved.lacks("Nodes"));
     }
-    Ok(objects)
+    Ok(survey)
 }
 
 /// Refuses a `--without` that matches no Node. A mistyped name would otherwise look like a loss

@@ -100,7 +100,7 @@ fn monitor(updates: &Receiver<Update>, driver: &Driver, events: &Recorder, findi
 
 fn count(cluster: &Cluster, findings: &Findings) {
     let report = topology::check(cluster, &[]);
-    for rule in Rule::all() {
+    for &rule in &report.checked {
         for status in [Status::Fail, Status::Warn, Status::Unknown] {
             let labels = [("rule", rule.as_str()), ("status", status.as_str())];
             findings

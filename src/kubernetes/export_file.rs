@@ -25,6 +25,7 @@ pub const MAX_FILE_BYTES: usize = 512 * 1024 * 1024;
 const KINDS: [&str; 7] = [
     "Node",
     "Pod",
+    "Job",
     "Service",
     "EndpointSlice",
     "PodDisruptionBudget",

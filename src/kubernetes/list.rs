@@ -25,16 +25,30 @@ pub async fn list<W: DeserializeOwned, V: From<W>>(
     kube: &Kube,
     path: &str,
 ) -> Result<Vec<V>, ApiError> {
+    for_each(kube, path, |all: &mut Vec<V>, item: W| {
+        all.push(item.into())
+    })
+    .await
+}
+
+/// The same, with `add` to say what is kept of each item.
+pub async fn for_each<W: DeserializeOwned, C: Default>(
+    kube: &Kube,
+    path: &str,
+    add: impl Fn(&mut C, W),
+) -> Result<C, ApiError> {
     let kube = kube.with_timeout(PAGE_TIMEOUT);
     let joiner = if path.contains('?') { '&' } else { '?' };
-    let mut all = Vec::new();
+    let mut all = C::default();
     let mut position = Position::default();
     let mut retries = 0;
     for _ in 0..MAX_PAGES {
         let url = format!("{path}{joiner}{}", position.page_query());
         match kube.get::<Page<W>>(&url).await {
             Ok(page) => {
-                all.extend(page.items.into_iter().flatten().map(V::from));
+                for item in page.items.into_iter().flatten() {
+                    add(&mut all, item);
+                }
                 position = page.metadata;
                 if !position.has_next_page() {
                     return Ok(all);
@@ -43,7 +57,7 @@ pub async fn list<W: DeserializeOwned, V: From<W>>(
             Err(error) if retries == MAX_RETRIES => return Err(error),
             // The snapshot that the pages came from has expired.
             Err(error) if error.is(410) => {
-                all.clear();
+                all = C::default();
                 position = Position::default();
                 retries += 1;
             }

@@ -61,6 +61,8 @@ pub struct Annotations {
     pub safe_to_evict: Option<String>,
     #[serde(rename = "kubernetes.io/config.mirror")]
     pub mirror: Option<String>,
+    #[serde(rename = "lastcall/waive")]
+    pub waive: Option<String>,
     #[serde(rename = "lastcall/host-moved")]
     pub host_moved: Option<String>,
     #[serde(rename = "service.kubernetes.io/topology-mode")]
@@ -95,7 +97,27 @@ impl Condition {
     }
 }
 
+impl Meta {
+    /// A file that was written by hand may leave the namespace out.
+    pub fn namespace_or_default(&self) -> &str {
+        match self.namespace.as_str() {
+            "" => "default",
+            namespace => namespace,
+        }
+    }
+}
+
 impl Annotations {
+    /// The names of the rules of `lastcall check` that the object's owner has waived.
+    pub fn waived_rules(&self) -> Vec<String> {
+        let text = clip(self.waive.as_deref().unwrap_or_default(), 400);
+        let names = text.split(|c: char| c == ',' || c.is_whitespace());
+        names
+            .filter(|name| !name.is_empty())
+            .map(String::from)
+            .collect()
+    }
+
     /// The annotations by which a pod speaks to a drain.
     pub fn for_drain(&self) -> PodAnnotations {
         let own = [

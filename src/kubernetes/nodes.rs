@@ -1,5 +1,7 @@
 //! Reading and editing Nodes.
 
+use std::collections::BTreeMap;
+
 use lastcall_core::protocol::{
     ACK, Ack, ComingEvents, Edit, FIELD_MANAGER, Fence, HOLDS, Holds, KnownVm, Node, Notice,
     Stored, Taint, Turn,
@@ -100,7 +102,7 @@ pub struct WireNode {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Spec {
-    unschedulable: bool,
+    pub unschedulable: bool,
     pub taints: Vec<Taint>,
     #[serde(rename = "providerID")]
     provider_id: Option<String>,
@@ -109,7 +111,7 @@ pub(super) struct Spec {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
-    pub allocatable: Allocatable,
+    pub allocatable: BTreeMap<String, String>,
     pub conditions: Vec<Condition>,
     addresses: Vec<Address>,
     volumes_in_use: Vec<String>,
@@ -130,11 +132,6 @@ struct NodeInfo {
 struct Address {
     r#type: String,
     address: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-pub(super) struct Allocatable {
-    pub cpu: Option<String>,
 }
 
 impl Wire for WireNode {

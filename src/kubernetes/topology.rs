@@ -56,16 +56,24 @@ impl Objects {
             nodes: list::<WireNode, _>(kube, "/api/v1/nodes").await?,
             ..Self::default()
         };
-        let rest = tokio::try_join!(
-            list::<WireService, _>(kube, "/api/v1/services"),
-            list::<WireSlice, _>(kube, "/apis/discovery.k8s.io/v1/endpointslices"),
+        objects.list_services(kube, "").await?;
+        Ok(objects)
+    }
+
+    /// `scope` is `/namespaces/NAME`, or empty for all namespaces.
+    pub(super) async fn list_services(&mut self, kube: &Kube, scope: &str) -> Result<(), ApiError> {
+        let services = format!("/api/v1{scope}/services");
+        let slices = format!("/apis/discovery.k8s.io/v1{scope}/endpointslices");
+        let lists = tokio::try_join!(
+            list::<WireService, _>(kube, &services),
+            list::<WireSlice, _>(kube, &slices),
         );
-        match rest {
-            Ok(lists) => (objects.services, objects.slices) = lists,
-            Err(error) if error.is(403) => objects.refusal = Some(error.to_string()),
+        match lists {
+            Ok(lists) => (self.services, self.slices) = lists,
+            Err(error) if error.is(403) => self.refusal = Some(error.to_string()),
             Err(error) => return Err(error),
         }
-        Ok(objects)
+        Ok(())
     }
 
     /// Adds an object from an export. Other kinds are ignored.
@@ -134,13 +142,9 @@ fn filled(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.is_empty())
 }
 
-fn namespace(name: String) -> String {
-    filled(Some(name)).unwrap_or_else(|| "default".into())
-}
-
 /// Refuses a CPU quantity that only an edited file can hold.
 fn check_cpu(node: &WireNode) -> Result<(), String> {
-    match &node.status.allocatable.cpu {
+    match node.status.allocatable.get("cpu") {
         Some(cpu) if millis(cpu).is_none() => {
             Err("status.allocatable.cpu is not a quantity such as 4 or 3860m".into())
         }
@@ -197,9 +201,8 @@ impl From<&WireNode> for Node {
                 }),
             cpu_millis: status
                 .allocatable
-                .cpu
-                .as_deref()
-                .and_then(millis)
+                .get("cpu")
+                .and_then(|cpu| millis(cpu))
                 .unwrap_or(0),
             name: metadata.name.clone(),
             uid: metadata.uid.clone(),
@@ -223,7 +226,9 @@ fn host(label: Option<String>, moved: Option<&str>) -> Host {
 
 impl From<WireService> for Service {
     fn from(WireService { metadata, spec }: WireService) -> Self {
+        let namespace = metadata.namespace_or_default().into();
         let annotations = metadata.annotations;
+        let waived = annotations.waived_rules();
         // As in Kubernetes: the older annotation wins, and either wins over the field.
         let mode = annotations.topology_hints.or(annotations.topology_mode);
         Self {
@@ -232,7 +237,8 @@ impl From<WireService> for Service {
                 (_, Some("PreferClose" | "PreferSameZone" | "PreferSameNode")) => Routing::SameZone,
                 _ => Routing::Anywhere,
             },
-            namespace: namespace(metadata.namespace),
+            namespace,
+            waived,
             name: metadata.name,
             uid: metadata.uid,
             families: Vec::new(),
@@ -243,6 +249,7 @@ impl From<WireService> for Service {
 impl From<WireSlice> for Slice {
     fn from(slice: WireSlice) -> Self {
         let service = slice.service().unwrap_or_default().to_owned();
+        let namespace = slice.metadata.namespace_or_default().into();
         let mut labels = slice.metadata.labels;
         let endpoint = |wire: WireEndpoint| {
             let ready = wire.conditions.ready.unwrap_or(true);
@@ -261,7 +268,7 @@ impl From<WireSlice> for Slice {
         let manager = labels.remove("endpointslice.kubernetes.io/managed-by");
         Self {
             uid: slice.metadata.uid,
-            namespace: namespace(slice.metadata.namespace),
+            namespace,
             service,
             family: Family {
                 address_type: slice.address_type,

@@ -6,7 +6,8 @@ use lastcall_core::topology::Rule;
 use crate::{read, run};
 
 const SHOP: &str = "tests/fixtures/check/shop.yaml";
-const EXPORT: &str = "kubectl get nodes,services,endpointslices -A -o json";
+const MANAGED: &str = "tests/fixtures/check/managed.yaml";
+const EXPORT: &str = "kubectl get nodes,services,endpointslices,pods,jobs -A -o json";
 
 #[test]
 fn the_docs_show_real_output_and_every_rule() {
@@ -117,4 +118,68 @@ fn names_stay_text() {
     )
     .json();
     assert_eq!(json["lost"][0]["node"], "\u{1b}[2J\n<b>\"");
+}
+
+#[test]
+fn a_managed_cluster_opens_with_its_risks_and_names_each_once() {
+    let ran = run(&["check", "-f", MANAGED], "");
+    let rows: Vec<_> = ran.stdout.lines().take_while(|l| !l.is_empty()).collect();
+    let starts = rows.iter().map(|row| {
+        let cells: Vec<_> = row.split_whitespace().take(3).collect();
+        cells.join(" ")
+    });
+    let expected = [
+        "STATUS WHAT RULES",
+        "fail shop/cart one-node,one-zone,all-spot,majority-node,majority-spot",
+        "warn system-1 fit-elsewhere",
+        "warn bank/report job-eviction",
+    ];
+    assert_eq!(starts.collect::<Vec<_>>(), expected, "{}", ran.stdout);
+    assert!(rows[2].ends_with("1 pod would fit on no other node: bank/ledger-0"));
+    assert!(rows[3].contains("one eviction would fail the CronJob"));
+    assert_eq!(ran.stdout.matches("managed or hidden").count(), 1);
+}
+
+#[test]
+fn a_namespace_and_waivers_narrow_what_counts() {
+    let check = |args: &str, export: &str| {
+        let args = format!("check -f - -o json {args}");
+        run(&args.split_whitespace().collect::<Vec<_>>(), export)
+    };
+    let export = read(MANAGED);
+    assert_eq!(check("-n shop", &export).code, 1);
+    assert_eq!(check("-n bank", &export).code, 0);
+    assert_eq!(check("-n Bank --strict", &export).code, 1);
+    let waived = check("-n bank --strict --waive job-eviction=bank/report", &export);
+    assert_eq!((waived.code, &*waived.stderr), (0, ""));
+    assert_eq!(waived.json()["waived"][0]["workload"]["kind"], "CronJob");
+    let stale = check("-n bank --strict --waive job-eviction=bank/old", &export);
+    assert!(stale.code == 1 && stale.stderr.contains("matches no finding"));
+    assert!(
+        check("--waive one_node", &export)
+            .stderr
+            .contains("is it `one-node`?")
+    );
+    check("-n shpo", &export).refused(&["shpo has no Services and no pods"]);
+
+    let annotation = "name: cart, annotations: {lastcall/waive: 'One-Node, one-zone all-spot'}}";
+    assert_eq!(
+        check("", &export.replacen("name: cart}", annotation, 1)).code,
+        0
+    );
+}
+
+#[test]
+fn a_worker_may_be_in_a_zone_with_no_control_plane_node() {
+    let shop = read(SHOP);
+    let nodes = shop.split("- apiVersion: v1\n  kind: Service").next();
+    let (before, after) = nodes.unwrap().rsplit_once("westeurope-3").unwrap();
+    let ran = run(
+        &["check", "-f", "-"],
+        format!("{before}westeurope-4{after}"),
+    );
+    assert!(
+        ran.code == 0 && ran.stdout.contains("westeurope-4"),
+        "{ran:?}"
+    );
 }

@@ -65,6 +65,8 @@ pub struct Service {
     pub routing: Routing,
     /// The endpoints of each address type, which Kubernetes gives hints to separately.
     pub families: Vec<Family>,
+    /// The rules that the Service's annotation waives.
+    pub waived: Vec<String>,
 }
 
 /// How a Service keeps its traffic within a zone.

@@ -40,9 +40,9 @@ pub(super) fn check(scenario: &Scenario) -> Vec<Finding> {
             &Domains::hosts(&control_plane),
             "control-plane node",
         )),
-        unless_managed(member_in_each_zone(
-            &Domains::zones(&live),
+        unless_managed(spread(
             &Domains::zones(&control_plane),
+            "control-plane node",
         )),
         unless_managed(quorum(members, voters.len())),
         unless_managed(quorum_survives(members, &Domains::hosts(&voters))),
@@ -146,30 +146,6 @@ fn spread(domains: &Domains, role: &str) -> Answer {
             (Fail, format!("all {nodes} share {noun} {only}"))
         }
         _ => domains.cannot_tell(),
-    }
-}
-
-fn member_in_each_zone(all: &Domains, members: &Domains) -> Answer {
-    let lacks = |zone: &&str| !members.known.contains_key(zone);
-    let empty: Vec<_> = all.known.keys().copied().filter(lacks).collect();
-    if members.total == 0 {
-        (Fail, "no control-plane node is left".into())
-    } else if empty.len() > members.unknown.len() {
-        let zones = some_of(&empty);
-        match members.unknown.len() {
-            0 => (
-                Fail,
-                format!("no working control-plane node in zone {zones}"),
-            ),
-            _ => (
-                Fail,
-                format!("too few control-plane nodes to cover zone {zones}"),
-            ),
-        }
-    } else if all.unknown.is_empty() {
-        (Pass, "every zone has a control-plane node".into())
-    } else {
-        all.cannot_tell()
     }
 }
 

@@ -6,6 +6,7 @@ use serde::Serialize;
 use strum::IntoStaticStr;
 
 use super::cluster::Service;
+use super::workloads::WorkloadRef;
 use crate::text::printable;
 
 /// The rules, in the order of the report. docs/check.md says what each one checks.
@@ -29,6 +30,10 @@ pub enum Rule {
     HintsLost,
     HintsImbalanced,
     ZoneEndpoints,
+    FitElsewhere,
+    MajorityNode,
+    MajoritySpot,
+    JobEviction,
 }
 
 impl Rule {
@@ -54,9 +59,19 @@ impl Rule {
         Self::HintsImbalanced,
         Self::ZoneEndpoints,
     ];
+    /// The rules that read pods and Jobs. Each gives one finding for whatever does not pass.
+    pub const WORKLOADS: [Self; 4] = [
+        Self::FitElsewhere,
+        Self::MajorityNode,
+        Self::MajoritySpot,
+        Self::JobEviction,
+    ];
 
     pub fn all() -> impl Iterator<Item = Self> {
-        Self::NODES.into_iter().chain(Self::SERVICES)
+        Self::NODES
+            .into_iter()
+            .chain(Self::SERVICES)
+            .chain(Self::WORKLOADS)
     }
 
     /// The rule's name. It is released: it appears in the JSON report and in a metric's label.
@@ -71,7 +86,7 @@ impl Rule {
 #[strum(serialize_all = "lowercase")]
 pub enum Status {
     Pass,
-    /// Routing is poorer than it could be, or one more loss would make it so.
+    /// Routing is poorer than it could be, or one more loss would do harm.
     Warn,
     /// The cluster's objects do not hold the answer.
     Unknown,
@@ -84,14 +99,17 @@ impl Status {
     }
 }
 
-/// What one rule says about the nodes, or about one Service.
+/// What one rule says about the nodes, or about one Service, workload or node.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub rule: Rule,
     pub status: Status,
-    /// The Service, unless the finding is about the nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service: Option<ServiceRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<WorkloadRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// The zones that lose their last endpoint.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub zones: Vec<String>,
@@ -126,10 +144,29 @@ impl Finding {
             rule,
             status,
             service: None,
+            workload: None,
+            node: None,
             zones: Vec::new(),
             load: Vec::new(),
             message: message.into(),
         }
+    }
+
+    /// `NAMESPACE/NAME` of the Service or the workload, or the node's name.
+    pub fn subject(&self) -> Option<String> {
+        let named = self
+            .names()
+            .map(|(namespace, name)| format!("{namespace}/{name}"));
+        named.or_else(|| self.node.clone())
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.names().map(|(namespace, _)| namespace)
+    }
+
+    fn names(&self) -> Option<(&str, &str)> {
+        let service = self.service.as_ref().map(|s| (&*s.namespace, &*s.name));
+        service.or(self.workload.as_ref().map(|w| (&*w.namespace, &*w.name)))
     }
 }
 
@@ -146,11 +183,8 @@ impl From<&Service> for ServiceRef {
 /// Writes one printable line, without the rule's name.
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(ServiceRef {
-            namespace, name, ..
-        }) = &self.service
-        {
-            write!(f, "{}/{}: ", printable(namespace), printable(name))?;
+        if let Some(subject) = self.subject() {
+            write!(f, "{}: ", printable(&subject))?;
         }
         f.write_str(&printable(&self.message))
     }

@@ -18,7 +18,12 @@ pub struct Report {
     pub services: Option<usize>,
     /// One finding for each rule about nodes, and one for each Service and rule that does not pass.
     pub findings: Vec<Finding>,
+    /// The findings that a waiver covers.
+    pub waived: Vec<Finding>,
     pub hints: Vec<Hints>,
+    /// The rules that were applied.
+    #[serde(skip)]
+    pub checked: Vec<Rule>,
 }
 
 /// The working nodes of one zone.
@@ -64,6 +69,22 @@ pub struct Hints {
 }
 
 impl Report {
+    /// Keeps only what the owners of one namespace can act on.
+    pub fn keep_namespace(&mut self, namespace: &str) {
+        let is_kept = |rule: &Rule| !Rule::NODES.contains(rule) && *rule != Rule::FitElsewhere;
+        let is_ours =
+            |f: &Finding| is_kept(&f.rule) && f.namespace().is_none_or(|n| n == namespace);
+        self.checked.retain(is_kept);
+        self.findings.retain(is_ours);
+        self.waived.retain(is_ours);
+        self.hints.retain(|h| h.service.namespace == namespace);
+    }
+
+    pub(super) fn sort(&mut self) {
+        self.findings
+            .sort_by_key(|f| (f.rule, std::cmp::Reverse(f.status)));
+    }
+
     /// Counts a rule's findings that have this status.
     pub fn count(&self, rule: Rule, status: Status) -> usize {
         let matching = |finding: &&Finding| finding.rule == rule && finding.status == status;

@@ -51,6 +51,10 @@ impl<'a> Scenario<'a> {
         }
     }
 
+    pub fn index_of(&self, node: &str) -> Option<usize> {
+        self.by_name.get(node).copied()
+    }
+
     pub fn is_lost(&self, index: usize) -> bool {
         let node = &self.nodes[index];
         match self.fates[index] {
@@ -70,7 +74,7 @@ impl<'a> Scenario<'a> {
         let mut before = Vec::with_capacity(family.endpoints.len());
         for endpoint in &family.endpoints {
             let node_name = endpoint.node.as_deref();
-            let node = node_name.and_then(|name| self.by_name.get(name)).copied();
+            let node = node_name.and_then(|name| self.index_of(name));
             let rewound =
                 node.is_some_and(|n| matches!(self.fates[n], Fate::Spared | Fate::Drained));
             if !endpoint.leaving || rewound {

@@ -2,6 +2,7 @@
 
 mod distribution;
 mod services;
+mod workloads;
 
 use super::*;
 

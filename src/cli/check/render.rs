@@ -1,10 +1,15 @@
 //! Prints a topology report as text or JSON.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use lastcall_core::text::{printable, table};
-use lastcall_core::topology::{LossReason, Report, Rule, Status, Without, ZoneRow, count, some_of};
+use lastcall_core::topology::{
+    Finding, LossReason, Report, Rule, Status, Without, ZoneRow, count, some_of,
+};
 use serde::Serialize;
 
-/// The table shows this many findings for each rule. The JSON has them all.
+/// The table shows this many rows for each rule. The JSON has them all.
 const MAX_ROWS: usize = 20;
 
 /// The whole report, with the question and a summary of each rule.
@@ -29,22 +34,19 @@ pub fn json(report: &Report, without: &[Without]) -> serde_json::Result<String> 
     let document = Document {
         status: report.worst(),
         without: without.iter().map(Without::to_string).collect(),
-        rules: Rule::all().map(summary).collect(),
+        rules: report.checked.iter().copied().map(summary).collect(),
         report,
     };
     Ok(serde_json::to_string_pretty(&document)? + "\n")
 }
 
-/// The lost nodes, the table of zones, the findings and the totals.
+/// The findings come first and the worst of them at the top. What is fine or unknown is brief.
 pub fn text(report: &Report, without: &[Without]) -> String {
-    let total = |status| Rule::all().filter(|r| report.status(*r) == status).count();
-    let totals = [Status::Fail, Status::Unknown, Status::Warn, Status::Pass]
-        .map(|status| format!("{} {}", total(status), status.as_str()));
     let parts = [
         losses(report, without),
+        risks(report),
         grid(&report.zones),
-        findings(report),
-        format!("Rules: {}\n", totals.join(", ")),
+        unknowns(report) + &totals(report),
     ];
     let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     parts.join("\n")
@@ -111,35 +113,92 @@ fn grid(zones: &[ZoneRow]) -> String {
     table(&rows)
 }
 
-fn findings(report: &Report) -> String {
-    let row = |status: &str, rule: &str, detail| vec![status.into(), rule.into(), detail];
-    let mut rows = vec![row("STATUS", "RULE", "DETAIL".to_owned())];
-    for findings in report.findings.chunk_by(|a, b| a.rule == b.rule) {
-        let first = &findings[0];
-        // If the Services could not be read, every rule about them has the same message.
-        if report.services.is_none() && Rule::SERVICES.contains(&first.rule) {
-            rows.push(row(first.status.as_str(), "(Services)", first.to_string()));
-            break;
-        }
-        let rule = first.rule.as_str();
-        let shown = findings.iter().take(MAX_ROWS);
-        rows.extend(shown.map(|f| row(f.status.as_str(), rule, f.to_string())));
-        if let Some(next) = findings.get(MAX_ROWS) {
-            let more = count(findings.len() - MAX_ROWS, "more Service");
-            rows.push(row(
-                next.status.as_str(),
-                rule,
-                format!("and {more}; -o json lists all"),
-            ));
+/// One row for each Service, workload or node, and for each rule about all the nodes.
+fn risks(report: &Report) -> String {
+    let mut subjects: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
+    for finding in &report.findings {
+        if matches!(finding.status, Status::Fail | Status::Warn) {
+            let key = finding.subject().ok_or(finding.rule);
+            subjects.entry(key).or_default().push(finding);
         }
     }
-    let passed = |rule: &Rule| report.status(*rule) == Status::Pass;
-    if let Some(services) = report
-        .services
-        .filter(|_| Rule::SERVICES.iter().all(passed))
-    {
-        let detail = format!("nothing found in {}", count(services, "Service"));
-        rows.push(row("pass", "(Services)", detail));
+    if subjects.is_empty() {
+        return "No risk was found.\n".into();
+    }
+    let worst_first = |finding: &Finding| (Reverse(finding.status), finding.rule);
+    let mut groups: Vec<_> = subjects.into_values().collect();
+    for group in &mut groups {
+        group.sort_by_key(|finding| worst_first(finding));
+    }
+    groups.sort_by_key(|group| worst_first(group[0]));
+
+    let header = ["STATUS", "WHAT", "RULES", "DETAIL"];
+    let mut rows = vec![header.map(String::from).to_vec()];
+    for alike in groups.chunk_by(|a, b| worst_first(a[0]) == worst_first(b[0])) {
+        rows.extend(alike.iter().take(MAX_ROWS).map(|group| row(group)));
+        if let Some(next) = alike.get(MAX_ROWS) {
+            rows.push(vec![
+                next[0].status.as_str().into(),
+                format!("{} more", alike.len() - MAX_ROWS),
+                next[0].rule.as_str().into(),
+                "-o json lists all".into(),
+            ]);
+        }
     }
     table(&rows)
+}
+
+/// The worst finding gives the detail. The others are only named.
+fn row(findings: &[&Finding]) -> Vec<String> {
+    let rules: Vec<_> = findings.iter().map(|f| f.rule.as_str()).collect();
+    vec![
+        findings[0].status.as_str().into(),
+        findings[0].subject().unwrap_or("nodes".into()),
+        rules.join(","),
+        findings[0].message.clone(),
+    ]
+}
+
+/// One line for each cause, with the rules that it leaves open.
+fn unknowns(report: &Report) -> String {
+    let mut causes: Vec<(&str, Vec<String>)> = Vec::new();
+    for finding in report
+        .findings
+        .iter()
+        .filter(|f| f.status == Status::Unknown)
+    {
+        let rule = finding.rule.as_str();
+        let name = (finding.subject()).map_or(rule.into(), |of| format!("{rule} of {of}"));
+        match causes.iter_mut().find(|(why, _)| *why == finding.message) {
+            Some((_, names)) => names.push(name),
+            None => causes.push((&finding.message, vec![name])),
+        }
+    }
+    let line = |(why, names): &(&str, Vec<String>)| {
+        printable(&format!("Unknown: {}: {why}", some_of(names))).into_owned() + "\n"
+    };
+    causes.iter().take(MAX_ROWS).map(line).collect()
+}
+
+fn totals(report: &Report) -> String {
+    let mut text = String::new();
+    let unchecked = [(Rule::MajorityNode, "pods"), (Rule::JobEviction, "Jobs")]
+        .into_iter()
+        .find(|(rule, _)| !report.checked.contains(rule));
+    if let Some((_, kind)) = unchecked {
+        text += &format!("No {kind} could be read, so the rules about them were left out.\n");
+    }
+    let total = |status: Status| {
+        let rules = report
+            .checked
+            .iter()
+            .filter(|r| report.status(**r) == status);
+        format!("{} {}", rules.count(), status.as_str())
+    };
+    let totals = [Status::Fail, Status::Warn, Status::Unknown, Status::Pass].map(total);
+    text += &format!("Rules: {}", totals.join(", "));
+    if !report.waived.is_empty() {
+        text += &format!("; {} waived", count(report.waived.len(), "finding"));
+    }
+    text + "\n"
 }

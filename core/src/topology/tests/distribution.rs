@@ -20,9 +20,8 @@ fn each_rule_passes_fails_and_admits_what_it_cannot_know() {
         (ControlPlaneHosts, Fail, "c1 a - cp", "only one"),
         (ControlPlaneHosts, Unknown, "c1 a h1 cp, c2 a stale cp", "host of c2"),
         (ControlPlaneHosts, Unknown, MANAGED, "managed"),
-        (ControlPlaneZones, Pass, GOOD, "every zone"),
-        (ControlPlaneZones, Fail, "c1 a h1 cp, c2 b h2 cp down, w1 b h3", "in zone b"),
-        (ControlPlaneZones, Fail, "c1 - h1 cp, w1 a h2, w2 b h3", "too few"),
+        (ControlPlaneZones, Pass, "c1 a h1 cp, c2 b h2 cp, c3 c h3 cp, w1 d h4", "span 3 zones"),
+        (ControlPlaneZones, Fail, "c1 a h1 cp, c2 b h2 cp down, c3 a h3 cp", "share zone a"),
         (ControlPlaneZones, Unknown, "c1 a h1 cp, c2 - h2 cp, w1 b h3", "zone of c2"),
         (ControlPlaneZones, Unknown, MANAGED, "managed"),
         (Quorum, Pass, "c1 a h1 cp, c2 b h2 cp, c3 c h3 cp down", "2 of 3"),
@@ -130,6 +129,6 @@ fn the_grid_counts_working_nodes_by_role() {
 fn losing_the_second_of_three_members_costs_the_quorum() {
     let cluster = cluster("c1 a h1 cp, c2 b h2 cp, c3 c h3 cp down, w1 a h4, w2 a h5");
     let rules: Vec<_> = losing(&cluster, "c2").iter().map(|f| f.rule).collect();
-    assert_eq!(rules, [ControlPlaneHosts, Quorum]);
+    assert_eq!(rules, [ControlPlaneHosts, ControlPlaneZones, Quorum]);
     assert_eq!(losing(&cluster, "w1"), []);
 }
