@@ -57,6 +57,150 @@ data:
   config.yaml: |
     shutdownDelay: 90s
 ---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-0
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-1
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-2
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-3
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-4
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-5
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-6
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-7
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-8
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-9
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-10
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-11
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-12
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-13
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-14
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: lastcall-history-15
+  namespace: lastcall
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: history
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -106,6 +250,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
+  # For the standard conditions, such as Drained. The admission policy allows no more.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   # To release a pod from its ReplicaSet, put it back or remove it. The admission policy allows no more.
   - apiGroups: [""]
     resources: [pods]
@@ -186,6 +334,27 @@ rules:
     resources: [leases]
     resourceNames: [lastcall-controller]
     verbs: [get, update]
+  # By name and with no create, since the config beside them runs commands as root on every node.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames:
+      - lastcall-history-0
+      - lastcall-history-1
+      - lastcall-history-2
+      - lastcall-history-3
+      - lastcall-history-4
+      - lastcall-history-5
+      - lastcall-history-6
+      - lastcall-history-7
+      - lastcall-history-8
+      - lastcall-history-9
+      - lastcall-history-10
+      - lastcall-history-11
+      - lastcall-history-12
+      - lastcall-history-13
+      - lastcall-history-14
+      - lastcall-history-15
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -559,6 +728,49 @@ spec:
         variables.target != 'events' || variables.new.involvedObject.kind == 'Pod' ||
         variables.new.involvedObject.kind == 'Node' && variables.new.involvedObject.name == variables.node
 ---
+# The right to patch a Node's status is also the right to make it NotReady, or to change its addresses.
+# This leaves the controller and the uninstall hook only the standard conditions about maintenance and drains.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: lastcall-node-conditions
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: controller
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [nodes/status]
+  matchConditions:
+    - name: from-the-controller-or-the-uninstall-hook
+      expression: >-
+        request.userInfo.username in [
+          'system:serviceaccount:lastcall:lastcall-controller',
+          'system:serviceaccount:lastcall:lastcall-uninstall']
+  variables:
+    - name: new
+      expression: dyn(object).status
+    - name: old
+      expression: dyn(oldObject).status
+    - name: own
+      expression: >-
+        ['MaintenancePlanned', 'MaintenanceInProgress', 'DrainInProgress', 'Drained', 'GracefulNodeShutdownInProgress']
+    - name: others
+      expression: variables.new.?conditions.orValue([]).filter(c, !(c.type in variables.own))
+    - name: oldOthers
+      expression: variables.old.?conditions.orValue([]).filter(c, !(c.type in variables.own))
+  validations:
+    - message: the lastcall controller may change nothing in a Node's status but its conditions
+      expression: >-
+        variables.new.all(k, k == 'conditions' || variables.old[?k] == variables.new[?k]) &&
+        variables.old.all(k, k == 'conditions' || k in variables.new)
+    - message: the lastcall controller may write only the Node conditions about maintenance and drains
+      expression: variables.others == variables.oldOthers
+---
 # The right to patch a pod is also the right to change its image, or to hand it to the garbage collector.
 # This leaves the controller and the uninstall hook only what it takes to release a pod from its ReplicaSet.
 apiVersion: admissionregistration.k8s.io/v1
@@ -645,6 +857,17 @@ metadata:
     app.kubernetes.io/component: agent
 spec:
   policyName: lastcall-agent
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: lastcall-node-conditions
+  labels:
+    app.kubernetes.io/name: lastcall
+    app.kubernetes.io/component: controller
+spec:
+  policyName: lastcall-node-conditions
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

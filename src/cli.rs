@@ -6,12 +6,14 @@ mod completions;
 mod config;
 mod controller;
 mod doctor;
+mod history;
 mod output;
 mod pause;
 mod plan;
 mod rehearse;
 mod report;
 mod restore;
+mod status;
 mod style;
 
 use std::io::Write;
@@ -53,6 +55,10 @@ enum Command {
     Agent(Box<agent::Args>),
     /// Take marked nodes out of their load balancers, and keep the record of each notice
     Controller(controller::Args),
+    /// Show which nodes are protected, draining or due, and what each drain waits for
+    Status(status::Args),
+    /// Show past notices, and who was hurt
+    History(history::Args),
     /// Show what a notice would do to each pod, and why
     Plan(plan::Args),
     /// Have the running agent and controller really drain a node, on a made-up notice
@@ -124,6 +130,8 @@ fn parse() -> Cli {
 async fn run(command: Command) -> anyhow::Result<Verdict> {
     match command {
         Command::Pause => pause::run().await,
+        Command::Status(args) => status::run(args).await,
+        Command::History(args) => history::run(args).await,
         Command::Plan(args) => plan::run(args).await,
         Command::Rehearse(args) => rehearse::run(args).await,
         Command::Agent(args) => agent::run(*args).await,

@@ -1,7 +1,10 @@
 //! The controller: takes marked nodes out of their load balancers, acks, and keeps the record.
 
+mod condition_writer;
 mod executor;
 mod fence;
+mod history_writer;
+mod impact_metrics;
 mod lease;
 mod local_services;
 mod metrics;

@@ -11,6 +11,7 @@
 //! | `notice_expiry` | Removes a notice that has expired |
 //! | `preemption_event` | Writes a notice for AKS's `PreemptScheduled` Event |
 //! | `notice_log` | Reports the start and the end of each notice |
+//! | `impact_log` | Measures who each notice hurt, and reports that after its end |
 //!
 //! To add one, give it a file, a type with a `reconcile` method, and a field in `ControllerState`.
 //! A reconciler that looks at the whole cluster is called from `poll` and names its next time in
@@ -19,6 +20,7 @@
 mod ack_writer;
 mod action;
 pub mod election;
+mod impact_log;
 mod input;
 mod node_cache;
 mod notice_expiry;

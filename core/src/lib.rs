@@ -5,6 +5,7 @@
 pub mod action;
 pub mod agent;
 pub mod balancer;
+pub mod conditions;
 pub mod config;
 pub mod controller;
 pub mod decode;
@@ -12,6 +13,9 @@ mod drain;
 pub mod duration;
 pub mod fence;
 pub mod forecast;
+pub mod fleet_status;
+pub mod history;
+pub mod impact;
 pub mod journal;
 pub mod maintenance_window;
 pub mod pod;

@@ -21,7 +21,7 @@ pub use edit::Edit;
 pub use fence::{Fence, FencedPod, KnownVm, OUT_OF_SERVICE, VmEnd};
 pub use holds::{HoldReason, Holds, Offer, PodAdvice, PodOffer};
 pub use mark::{Marks, mark};
-pub use node::{Node, OwnMarks, Stored};
+pub use node::{Node, NodeCondition, OwnMarks, Stored};
 pub use notice::{Ack, Added, Monotonic, Notice, Reason, Source, new_id};
 pub use progress::{AckResult, Ending, ItemKind, ItemRecord, Outcome, Progress, StoppedBy};
 pub use restore::{OTHER_DRAINERS_TAINTS, restore};

@@ -1,16 +1,20 @@
 //! What is known about one notice. Its JSON form is a released format.
 
+mod impact;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use self::impact::{Impact, ServiceImpact, WorkloadImpact};
 use crate::protocol::{Ack, AckResult, ItemRecord, Notice, Outcome, Reason, Source, StoppedBy};
 
-/// Each notice is reported twice: at its start and at its end.
+/// Each notice is reported at its start and at its end, and by a controller once more with its impact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stage {
     Start,
     End,
+    Impact,
 }
 
 /// Why a record ends although the agent reported no outcome.
@@ -28,6 +32,8 @@ pub enum Cutoff {
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub node: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
     pub id: String,
     pub source: Source,
     pub reason: Reason,
@@ -43,6 +49,8 @@ pub struct Record {
     pub problems: Vec<String>,
     pub items: Vec<Item>,
     pub omitted: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub impact: Option<Impact>,
 }
 
 /// The ack that answered the notice.
@@ -76,6 +84,7 @@ impl Record {
         let timed_by_agent = progress.ack_ms.filter(|_| progress.ack == result);
         Self {
             node: node.into(),
+            pool: None,
             id: notice.id.clone(),
             source: notice.source,
             reason: notice.reason,
@@ -94,6 +103,7 @@ impl Record {
             problems: progress.problems,
             items: progress.items.into_iter().map(Item::from).collect(),
             omitted: progress.omitted,
+            impact: None,
         }
     }
 
@@ -105,7 +115,7 @@ impl Record {
         let mut json = serde_json::json!(self);
         json["v"] = 1.into();
         json["stage"] = serde_json::json!(stage);
-        if stage == Stage::End {
+        if stage != Stage::Start {
             json["outcome"] = self.outcome_name().into();
         }
         json

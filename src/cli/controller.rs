@@ -16,7 +16,7 @@ pub struct Args {
     config: Option<PathBuf>,
     #[command(flatten)]
     cluster: ClusterArgs,
-    /// The namespace of the Lease [default: the pod's, or the kubeconfig's]
+    /// The namespace of the Lease and the history [default: the pod's, or the kubeconfig's]
     #[arg(long, short, env = "LASTCALL_NAMESPACE", value_name = "NAME")]
     namespace: Option<String>,
     /// Where to serve /healthz, /readyz and /metrics

@@ -18,6 +18,10 @@ pub fn print(text: &str) {
     }
 }
 
+pub fn is_open() -> bool {
+    FIRST_FAILURE.get().is_none()
+}
+
 /// Fails if some output was lost. A reader that has had enough, as `head` does, has lost nothing.
 pub fn check_written() -> anyhow::Result<()> {
     match FIRST_FAILURE.get() {

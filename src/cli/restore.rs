@@ -10,12 +10,13 @@ use anyhow::Context;
 use clap::{ArgGroup, Args};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
+use lastcall_core::conditions;
 use lastcall_core::protocol::{self, DRAINING, Edit, Node};
 use lastcall_core::text::printable;
 
 use super::{ClusterArgs, Verdict};
 use crate::kubernetes::server_clock::ServerClock;
-use crate::kubernetes::{Kube, nodes};
+use crate::kubernetes::{Kube, node_conditions, nodes};
 
 const AT_ONCE: usize = 16;
 /// Long enough for an agent that is still draining to write its notice again.
@@ -106,6 +107,7 @@ async fn restore_each(kube: &Kube, nodes: &[Node], decide: fn(&Node) -> Option<E
                     say(&format!("{name}: restored"));
                     restored += 1;
                 }
+                remove_conditions(kube, &after).await;
                 for line in leftovers(before, &after, now) {
                     say(&format!("{name}: {line}"));
                 }
@@ -121,6 +123,19 @@ async fn restore_each(kube: &Kube, nodes: &[Node], decide: fn(&Node) -> Option<E
         say("No notice to remove, and no mark of lastcall's.");
     }
     failed == 0
+}
+
+/// A controller would do this too, but there may be none. Restoring has never needed the right.
+async fn remove_conditions(kube: &Kube, node: &Node) {
+    let removals = conditions::removals(node);
+    if !removals.is_empty()
+        && let Err(error) = node_conditions::write(kube, &node.name, &node.uid, &removals).await
+    {
+        say(&format!(
+            "{}: its conditions are left to the controller: {error}",
+            node.name
+        ));
+    }
 }
 
 /// What a restore does not put right: it is not lastcall's to remove, or beyond its reach from here.

@@ -10,6 +10,7 @@ use lastcall_core::turns;
 use tokio::sync::Semaphore;
 
 use super::fence::{self, Fencing};
+use super::history_writer::HistoryWriter;
 use super::metrics::Metrics;
 use super::topology_monitor::TopologyMonitor;
 use super::workload_calls::WorkloadCalls;
@@ -28,6 +29,7 @@ const PATCH_TIMEOUT: Duration = Duration::from_secs(4);
 pub struct Executor {
     pub events: Recorder,
     pub webhooks: Webhooks,
+    pub history: HistoryWriter,
     pub metrics: Arc<Metrics>,
     /// The thread that judges turns, once it has been started.
     pub topology: Option<TopologyMonitor>,
@@ -49,6 +51,7 @@ impl Executor {
         settings: Settings,
         identity: String,
         imds_url: String,
+        namespace: &str,
     ) -> Self {
         let events = Recorder::start(&kube, "lastcall-controller", identity);
         let metrics = Arc::<Metrics>::default();
@@ -67,6 +70,7 @@ impl Executor {
             fencing,
             webhooks: Webhooks::start(&settings.webhooks),
             metrics,
+            history: HistoryWriter::start(&kube, driver.clone(), namespace, settings.history),
             workloads: WorkloadCalls::new(&kube, driver.clone()),
             topology: None,
             settings,
@@ -103,6 +107,8 @@ impl Executor {
             (Action::Report(stage, record), _) => {
                 crate::observe::webhooks::log_record(stage, &record);
                 self.webhooks.send(stage, &record);
+                self.history.record(stage, &record);
+                self.metrics.impact.observe(&record);
                 if stage == Stage::End {
                     self.metrics.ended(&record);
                 }
@@ -157,6 +163,7 @@ impl Executor {
         self.fencing.configure(&settings);
         let old = std::mem::replace(&mut self.settings, settings);
         self.configure_turns();
+        self.history.set_bounds(self.settings.history);
         if old.webhooks != self.settings.webhooks {
             self.webhooks.replace(&self.settings.webhooks);
             tracing::info!("the new webhooks are in force");

@@ -10,6 +10,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::fence::FenceMetrics;
+use super::impact_metrics::ImpactMetrics;
 use super::topology_monitor::Findings;
 use super::turn_metrics::TurnMetrics;
 use crate::cloud::azure::arm::Requests;
@@ -27,6 +28,7 @@ pub struct Metrics {
     pub findings: Findings,
     pub turns: TurnMetrics,
     pub fence: FenceMetrics,
+    pub impact: ImpactMetrics,
     leader: Gauge,
     marked: Gauge,
     waiting: Gauge,
@@ -47,6 +49,7 @@ impl Default for Metrics {
             findings: Findings::default(),
             turns: TurnMetrics::default(),
             fence: FenceMetrics::default(),
+            impact: ImpactMetrics::default(),
             leader: Gauge::default(),
             marked: Gauge::default(),
             waiting: Gauge::default(),
@@ -129,6 +132,7 @@ impl Metrics {
         registry.register("topology_findings", help, self.findings.clone());
         self.turns.register(&mut registry);
         self.fence.register(&mut registry);
+        self.impact.register(&mut registry);
         webhooks.register(&mut registry);
         registry
     }

@@ -31,7 +31,7 @@ pub struct Options {
     /// The config file, which is read again while the controller runs.
     pub config_path: Option<PathBuf>,
     pub kube: Kube,
-    /// The namespace of the Lease.
+    /// The namespace of the Lease and the history.
     pub namespace: String,
     /// This replica's name, which no other replica may have.
     pub identity: String,
@@ -61,6 +61,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         settings,
         identity.clone(),
         options.imds_url,
+        &options.namespace,
     );
     let last_turn = Arc::new(AtomicU64::new(0));
     tokio::spawn(http::serve(
@@ -98,7 +99,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         _ = elector.run() => {}
     }
     let _ = timeout(RESIGN_LIMIT, elector.resign()).await;
+    // A replica that no longer leads reports what it has measured so far.
+    let last_actions = driver.state().poll(driver.now());
+    last_actions.into_iter().for_each(|a| executor.execute(a));
     tokio::join!(
+        executor.history.flush(FLUSH_LIMIT),
         executor.webhooks.flush(FLUSH_LIMIT),
         executor.events.flush(FLUSH_LIMIT)
     );

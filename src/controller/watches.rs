@@ -12,6 +12,7 @@ use lastcall_core::workloads::{EndpointSlice, ServiceSpec};
 use lastcall_core::{protocol, topology};
 use tokio::sync::Notify;
 
+use super::condition_writer::ConditionWriter;
 use super::local_services::{self, LocalServices};
 use super::node_patch::trim;
 use super::preemption_events::{self, Announced, WireEvent};
@@ -45,20 +46,25 @@ async fn watch_nodes(kube: &Kube, driver: &Driver, monitor: &TopologyMonitor, li
         watch_seconds: Some(NODE_WATCH_SECONDS),
         ..Scope::default()
     };
-    follow::<WireNode, _>(kube, scope, |change| {
+    let conditions = ConditionWriter::default();
+    let watch = follow::<WireNode, _>(kube, scope, |change| {
         let (nodes, for_monitor) = split::<protocol::Node, topology::Node>(change);
         monitor.send(Update::Node(for_monitor));
         match nodes {
             Change::Listed(nodes) => {
+                nodes.iter().for_each(|node| conditions.node_changed(node));
                 driver.feed(Input::Nodes(nodes));
                 listed.notify_one();
             }
-            Change::Applied(node) => driver.feed(Input::Node(node)),
+            Change::Applied(node) => {
+                conditions.node_changed(&node);
+                driver.feed(Input::Node(node));
+            }
             Change::Deleted(node) => driver.feed(Input::NodeDeleted(node)),
             Change::Failed(_) => {}
         }
-    })
-    .await;
+    });
+    tokio::join!(watch, conditions.run(kube, driver));
 }
 
 async fn watch_preemptions(kube: &Kube, driver: &Driver, nodes_listed: &Notify) {

@@ -22,7 +22,7 @@ pub const MAX_FILE_BYTES: usize = 512 * 1024 * 1024;
 
 /// The kinds that are recognised in any letter case. Callers ignore unknown kinds, so a `node`
 /// would otherwise vanish unseen.
-const KINDS: [&str; 7] = [
+const KINDS: [&str; 8] = [
     "Node",
     "Pod",
     "Job",

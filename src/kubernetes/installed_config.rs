@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use lastcall_core::protocol::APP_LABEL;
+use lastcall_core::history;
+use lastcall_core::protocol::{APP_LABEL, COMPONENT_LABEL};
 use serde::Deserialize;
 
 use super::{ApiError, Kube, Meta, list, segment};
@@ -30,6 +31,10 @@ impl WireConfigMap {
         meta.labels
             .get(APP_LABEL)
             .filter(|app| *app == "lastcall")?;
+        // The controller may write the history, and must not be able to pass that off as the config.
+        if meta.name.starts_with(history::NAME_PREFIX) {
+            return None;
+        }
         Some(InstalledConfig {
             name: format!("ConfigMap {}/{}", meta.namespace, meta.name),
             namespace: meta.namespace,
@@ -41,7 +46,10 @@ impl WireConfigMap {
 /// Looks for the chart's ConfigMap in all namespaces. A cluster has one installation at most, since
 /// the chart's names are fixed.
 pub async fn find(kube: &Kube) -> Result<Option<InstalledConfig>, ApiError> {
-    let selector = segment(&format!("{APP_LABEL}=lastcall"));
+    let selector = segment(&format!(
+        "{APP_LABEL}=lastcall,{COMPONENT_LABEL}!={}",
+        history::COMPONENT
+    ));
     let path = format!("/api/v1/configmaps?labelSelector={selector}");
     let maps = list::<WireConfigMap, WireConfigMap>(kube, &path).await?;
     Ok(maps.into_iter().find_map(WireConfigMap::into_installed))

@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::client::{ApiError, Kube};
 use super::meta::{Condition, Meta};
+use super::node_conditions;
 use super::watch::Wire;
 
 /// The labels that name a node's pool with Karpenter, on AKS, on EKS and on GKE.
@@ -170,6 +171,7 @@ impl From<WireNode> for Node {
             taints: spec.taints,
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),
             ready: status.conditions.iter().any(|c| c.affirms("Ready")),
+            conditions: node_conditions::read(&status.conditions),
             addresses: status
                 .addresses
                 .iter()

@@ -86,6 +86,9 @@ impl Webhooks {
     /// Queues the record for every webhook, and never blocks. A full queue drops the message.
     pub fn send(&self, stage: Stage, record: &Record) {
         for (index, queue) in self.queues.iter().enumerate() {
+            if !message::is_worth_sending(queue.format, stage, record) {
+                continue;
+            }
             let body = message::body(queue.format, stage, record).to_string();
             let size = u32::try_from(body.len()).unwrap_or(u32::MAX);
             match queue.room.clone().try_acquire_many_owned(size) {

@@ -74,6 +74,16 @@ tests:
           - {labels: 'ALERTS{alertname="LastcallDrainUnclean", alertstate="firing", severity="info", reason="reboot"}', value: 1}
   - interval: 1m
     input_series:
+      - {series: lastcall_controller_service_dark_seconds_sum, values: 0x4 7.6x4}
+      - {series: lastcall_controller_service_dark_seconds_count, values: 0+3x9}
+    promql_expr_test:
+      - {eval_time: 4m, expr: 'ALERTS{alertname="LastcallServiceWentDark", alertstate="firing"}', exp_samples: []}
+      - eval_time: 6m
+        expr: ALERTS{alertname="LastcallServiceWentDark", alertstate="firing"}
+        exp_samples:
+          - {labels: 'ALERTS{alertname="LastcallServiceWentDark", alertstate="firing", severity="warning"}', value: 1}
+  - interval: 1m
+    input_series:
       - {series: 'lastcall_controller_nodes_vanished_total{notice="false"}', values: 0x4 1x4}
       - {series: 'lastcall_controller_nodes_vanished_total{notice="true"}', values: 0+1x9}
     promql_expr_test:

@@ -1,5 +1,6 @@
 //! The controller. It acts on every Node, so each of these tests has a cluster of its own.
 
+mod history;
 mod identity;
 mod last_backend;
 mod pools;

@@ -8,6 +8,7 @@ mod controller;
 mod doctor;
 mod estate;
 mod fence;
+mod history;
 mod huge_selectors;
 mod install;
 mod long_notices;

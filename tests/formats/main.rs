@@ -4,6 +4,7 @@
 #[path = "../fuzz/checks.rs"]
 mod checks;
 mod damaged;
+mod history;
 mod limits;
 mod saved;
 #[path = "../../core/tests/support/seeds.rs"]

@@ -84,6 +84,11 @@ pub(super) static KEYS: LazyLock<Vec<Field<Settings>>> = LazyLock::new(|| {
         field!("webhooks", webhooks: List<Webhook, 16>, "Where to report the start and end of each drain."),
     ];
     keys.extend(cluster_wide);
+    let history: [Field<Settings>; 2] = [
+        field!("history.keep", history.keep: Count<5000>, "How many records `lastcall history` keeps. 0 keeps none."),
+        field!("history.maxAge", history.max_age: Time<{ 8760 * HOUR }, 1000>, "How long it keeps each of them."),
+    ];
+    keys.extend(history);
     keys
 });
 

@@ -89,7 +89,7 @@ impl Layer<'_> {
     fn refusal(self, key: &str) -> Option<&'static str> {
         match (self, key) {
             (Self::File, _) => None,
-            (_, "turns" | "loadBalancer" | "recovery") => {
+            (_, "turns" | "loadBalancer" | "recovery" | "history") => {
                 Some("is one for the whole cluster; set it at the top of the config file")
             }
             (Self::Tag(_), "webhooks") => Some("cannot be set by a tag; use the config file"),

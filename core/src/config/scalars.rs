@@ -105,6 +105,29 @@ impl Codec for Priority {
     }
 }
 
+/// A whole number from 0 to `MAX`.
+pub(super) struct Count<const MAX: usize>;
+
+impl<const MAX: usize> Codec for Count<MAX> {
+    type Value = usize;
+
+    fn read(node: &Node) -> Result<usize> {
+        let number = Priority::read(node)
+            .ok()
+            .and_then(|n| usize::try_from(n).ok());
+        let expected = || node.expected(&format!("a whole number from 0 to {MAX}"));
+        number.filter(|number| *number <= MAX).ok_or_else(expected)
+    }
+
+    fn show(count: &usize) -> Value {
+        (*count).into()
+    }
+
+    fn schema() -> Value {
+        json!({"type": "integer", "minimum": 0, "maximum": MAX})
+    }
+}
+
 /// An enum that is written as one word. strum derives the words from the variants' names.
 pub(super) trait Word: VariantArray + Copy + Into<&'static str> {}
 

@@ -32,6 +32,23 @@ pub struct Settings {
     pub load_balancer: LoadBalancer,
     pub recovery: Recovery,
     pub webhooks: Vec<Webhook>,
+    pub history: History,
+}
+
+/// How many records the controller keeps, and for how long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct History {
+    pub keep: usize,
+    pub max_age: Duration,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self {
+            keep: 500,
+            max_age: Duration::from_hours(720),
+        }
+    }
 }
 
 /// One step of a drain.
@@ -323,6 +340,7 @@ impl Default for Settings {
             load_balancer: LoadBalancer::default(),
             recovery: Recovery::default(),
             webhooks: Vec::new(),
+            history: History::default(),
         }
     }
 }

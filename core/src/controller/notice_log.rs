@@ -49,13 +49,16 @@ struct Entry {
     last: Option<Box<Record>>,
 }
 
-fn key(node: &Node, notice: &Notice) -> String {
-    format!("{}/{}", node.name, clip(&notice.id, 64))
+fn key(node: &str, id: &str) -> String {
+    format!("{node}/{}", clip(id, 64))
 }
 
 fn record(node: &Node) -> Option<Record> {
     let notice = node.notice.get()?;
-    Some(Record::from_notice(&node.name, notice, node.ack.get()))
+    Some(Record {
+        pool: node.pool.clone(),
+        ..Record::from_notice(&node.name, notice, node.ack.get())
+    })
 }
 
 impl NoticeLog {
@@ -68,6 +71,12 @@ impl NoticeLog {
         self.due = Some(now);
     }
 
+    /// Whether the notice is known, and its end is still to be reported.
+    pub fn is_open(&self, node: &str, id: &str) -> bool {
+        let entry = self.entries.get(&key(node, id));
+        entry.is_some_and(|entry| !entry.is_ended())
+    }
+
     /// Notes the notice that is on `node`, if there is one.
     pub fn present(&mut self, now: Moment, node: &Node) {
         let Some(notice) = node.notice.get() else {
@@ -75,7 +84,7 @@ impl NoticeLog {
         };
         let entry = self
             .entries
-            .entry(key(node, notice))
+            .entry(key(&node.name, &notice.id))
             .or_insert_with(|| Entry::new(now));
         let summary = Some(NoticeSummary(notice.source, notice.reason, notice.deadline));
         let is_over = notice
@@ -93,7 +102,9 @@ impl NoticeLog {
     /// Notes that a notice has left its Node. `node` is the last state that had it.
     pub fn gone(&mut self, now: Moment, node: &Node, cutoff: Cutoff) {
         let notice = node.notice.get();
-        let Some(entry) = notice.and_then(|notice| self.entries.get_mut(&key(node, notice))) else {
+        let Some(entry) =
+            notice.and_then(|notice| self.entries.get_mut(&key(&node.name, &notice.id)))
+        else {
             return;
         };
         entry.gone = Some(now);

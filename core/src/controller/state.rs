@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::ack_writer::AckWriter;
 use super::action::Action;
+use super::impact_log::ImpactLog;
 use super::input::{Input, Patched};
 use super::node_cache::NodeCache;
 use super::notice_expiry::NoticeExpiry;
@@ -13,10 +14,11 @@ use super::patch_queue::PatchQueue;
 use super::preemption_event::PreemptionEvents;
 use crate::balancer::{Balancer, Role};
 use crate::config::LoadBalancer;
+use crate::impact::Scene;
 use crate::protocol::{Node, Turn};
 use crate::reconciler::{Observation, Ticket};
-use crate::record::Cutoff;
-use crate::replace::{Fleet, Replacer};
+use crate::record::{Cutoff, Stage};
+use crate::replace::{Fleet, Replacer, Reply};
 use crate::time::{Alarm, Moment, Now};
 use crate::turns::Turns;
 
@@ -45,6 +47,7 @@ pub struct ControllerState {
     preemptions: PreemptionEvents,
     notice_log: NoticeLog,
     turns: Turns,
+    impact_log: ImpactLog,
 
     /// The actions that the next poll returns.
     out: Vec<Action>,
@@ -81,12 +84,14 @@ impl ControllerState {
             preemptions: PreemptionEvents::new(seed),
             notice_log: NoticeLog::default(),
             turns: Turns::default(),
+            impact_log: ImpactLog::default(),
             out: Vec::new(),
         }
     }
 
     pub fn handle(&mut self, now: Now, input: Input) {
         let time = now.mono;
+        self.impact_log.look_again(time);
         match input {
             Input::Nodes(nodes) => self.relist(time, nodes),
             Input::Node(node) => self.update(time, node),
@@ -123,6 +128,10 @@ impl ControllerState {
                 result,
             } => self.patched(time, ticket, &node, result),
             Input::Replace(reply) => {
+                if let Reply::Slice(change) = &reply {
+                    let (_, services, _) = self.replacer.known();
+                    self.impact_log.slice_changing(time, change, services);
+                }
                 let mut out = Vec::new();
                 let written = self.replacer.receive(time, reply, &mut out);
                 self.out.extend(out.into_iter().map(Action::from));
@@ -150,6 +159,7 @@ impl ControllerState {
         if self.leading && !was_leading {
             self.start_leading(time);
         }
+        self.impact_log.set_leading(time, self.leading);
         if self.balancer.due().is_some_and(|due| due <= time) {
             self.reconcile_balancer(now);
         }
@@ -167,12 +177,17 @@ impl ControllerState {
             self.notice_log
                 .reconcile(now, &self.nodes, reports, &mut self.out);
         }
+        self.reconcile_impact(now);
         std::mem::take(&mut self.out)
     }
 
     /// The monotonic time of the next `poll`, if no input comes first.
     pub fn wake_at(&self) -> Option<Moment> {
-        let always = [self.balancer.due(), self.notice_log.due()];
+        let always = [
+            self.balancer.due(),
+            self.notice_log.due(),
+            self.impact_log.due(),
+        ];
         let as_leader = [
             self.patches.next_due(),
             self.replacer.due(),
@@ -196,6 +211,10 @@ impl ControllerState {
         self.nodes
             .get(node)
             .is_some_and(|tracked| tracked.mark().is_some())
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(name).map(|tracked| &tracked.node)
     }
 
     pub fn uses_azure(&self) -> bool {
@@ -264,6 +283,27 @@ impl ControllerState {
         for name in pass.to_write {
             self.patches.schedule(&name, Some(now.mono));
         }
+    }
+
+    fn reconcile_impact(&mut self, now: Now) {
+        for action in &self.out {
+            if let Action::Report(Stage::End, record) = action {
+                self.impact_log.ended(now.mono, record);
+            }
+        }
+        if self.impact_log.due().is_none_or(|due| now.mono < due) {
+            return;
+        }
+        let (cache, services, open) = self.replacer.known();
+        let node = |name: &str| self.nodes.get(name).map(|tracked| &tracked.node);
+        let scene = Scene::new(cache, services, open, &node);
+        let is_open = |node: &str, id: &str| self.notice_log.is_open(node, id);
+        let pass = self.impact_log.reconcile(now, scene, is_open);
+        let mut out = Vec::new();
+        self.replacer.also_watch(pass.queries, &mut out);
+        self.out.extend(out.into_iter().map(Action::from));
+        let report = |record| Action::Report(Stage::Impact, Box::new(record));
+        self.out.extend(pass.reports.into_iter().map(report));
     }
 
     /// Runs the reconcilers that patch a Node. The reply to a patch queues its Node again.
@@ -357,6 +397,10 @@ impl ControllerState {
             self.balancer.request_pass(now);
         }
         self.notice_log.present(now, &update.tracked.node);
+        if self.role == Role::Cluster {
+            self.impact_log
+                .present(now, &update.tracked.node, !self.nodes_listed);
+        }
         self.replacer.node_changed(now, Some(&update.tracked.node));
         self.patches.schedule(&name, Some(now));
     }

@@ -38,6 +38,16 @@ pub struct Node {
     pub events: Stored<ComingEvents>,
     pub turn: Stored<Turn>,
     pub own_marks: OwnMarks,
+    /// Only the standard conditions about maintenance and drains.
+    pub conditions: Vec<NodeCondition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeCondition {
+    pub kind: String,
+    pub is_true: bool,
+    pub reason: String,
+    pub message: String,
 }
 
 /// The marks that the API server's `managedFields` attribute to lastcall alone. They say what to

@@ -35,6 +35,9 @@ pub struct Replacer {
     cache: Cache,
     services: ServiceIndex,
     pod_queries: PodQueries,
+    /// The queries that the replacer needs, and those that it keeps open for the impact's measurement.
+    own_queries: BTreeSet<Query>,
+    shared_queries: BTreeSet<Query>,
     /// The nodes whose pods are watched, by name.
     visits: BTreeMap<String, Visit>,
     writes: PodWrites,
@@ -248,7 +251,20 @@ impl Replacer {
         self.watch(queries, out);
     }
 
-    fn watch(&mut self, queries: BTreeSet<Query>, out: &mut Vec<Output>) {
+    /// What the watches have delivered, for others to read.
+    pub fn known(&self) -> (&Cache, &ServiceIndex, &PodQueries) {
+        (&self.cache, &self.services, &self.pod_queries)
+    }
+
+    /// Keeps these queries open too, in place of those of the last call.
+    pub fn also_watch(&mut self, queries: BTreeSet<Query>, out: &mut Vec<Output>) {
+        self.shared_queries = queries;
+        self.watch(self.own_queries.clone(), out);
+    }
+
+    fn watch(&mut self, own: BTreeSet<Query>, out: &mut Vec<Output>) {
+        let queries = &own | &self.shared_queries;
+        self.own_queries = own;
         if self.cache.keep_open(&queries) {
             out.push(Output::Request(Request::Watch(queries)));
         }

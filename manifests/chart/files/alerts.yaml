@@ -54,6 +54,12 @@ groups:
         annotations:
           summary: "A drain for {{ $labels.reason }} was unclean"
           description: The controller's record of the notice lists the pods and the problems.
+      - alert: LastcallServiceWentDark
+        expr: sum(increase(lastcall_controller_service_dark_seconds_sum[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A Service had no ready endpoint because a node went away
+          description: "`lastcall history --since 1h` names the Service and the node."
       - alert: LastcallNodeVanished
         expr: sum(increase(lastcall_controller_nodes_vanished_total{notice="false"}[15m])) > 0
         labels: {severity: info}

@@ -26,6 +26,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
+  # For the standard conditions, such as Drained. The admission policy allows no more.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   # To release a pod from its ReplicaSet, put it back or remove it. The admission policy allows no more.
   - apiGroups: [""]
     resources: [pods]
@@ -78,6 +82,14 @@ rules:
     resources: [leases]
     resourceNames: [lastcall-controller]
     verbs: [get, update]
+  # By name and with no create, since the config beside them runs commands as root on every node.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames:
+      {{- range until 16 }}
+      - lastcall-history-{{ . }}
+      {{- end }}
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -30,6 +30,9 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   # To wait for lastcall's own pods, and to put back or remove released ones.
   - apiGroups: [""]
     resources: [pods]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lastcall_core::config::WebhookFormat;
-use lastcall_core::record::{Cutoff, Record, Stage};
+use lastcall_core::record::{Cutoff, Impact, Record, Stage};
 use lastcall_core::text::{clip, printable, span};
 use serde_json::{Value, json};
 
@@ -11,6 +11,12 @@ use serde_json::{Value, json};
 const LISTED: usize = 10;
 const LINE_BYTES: usize = 300;
 const SLACK_SECTION_BYTES: usize = 3000;
+
+/// People hear of the impact only if someone was hurt. Programs get every record.
+pub fn is_worth_sending(format: WebhookFormat, stage: Stage, record: &Record) -> bool {
+    let is_harmless = record.impact.as_ref().is_some_and(Impact::is_harmless);
+    format == WebhookFormat::Json || stage != Stage::Impact || !is_harmless
+}
 
 /// The JSON to post to a webhook of this format.
 pub fn body(format: WebhookFormat, stage: Stage, record: &Record) -> Value {
@@ -32,6 +38,13 @@ pub fn headline(stage: Stage, record: &Record) -> String {
             Some(given) => format!("{subject} announced, with {} of notice", millis(given)),
             None => format!("{subject} announced for {:.0}", record.deadline),
         };
+    }
+    if let Some(impact) = record.impact.as_ref().filter(|_| stage == Stage::Impact) {
+        let (dark, services) = (impact.dark_services().count(), impact.services.len());
+        let (short, workloads) = (impact.unrecovered().count(), impact.workloads.len());
+        return format!(
+            "{subject} left {dark} of {services} Services dark for a time, and {short} of {workloads} workloads not yet whole"
+        );
     }
     let detail = match (record.cutoff, record.finished_ms) {
         (Some(Cutoff::NodeDeleted), _) => ", the Node was deleted first".into(),
@@ -74,6 +87,18 @@ fn lines(stage: Stage, record: &Record) -> Vec<String> {
             lines.push(format!("Not listed: {unnamed} more"));
         }
         lines.extend(record.problems.iter().take(LISTED).cloned());
+    }
+    if let Some(impact) = record.impact.as_ref().filter(|_| stage == Stage::Impact) {
+        lines.extend(impact.dark_services().take(LISTED).map(|service| {
+            let so_far = if service.still_dark { " so far" } else { "" };
+            format!(
+                "{}: no ready endpoint for {}{so_far}",
+                service.name,
+                millis(service.dark_ms)
+            )
+        }));
+        let short = impact.unrecovered().take(LISTED);
+        lines.extend(short.map(|it| format!("{} {}: not yet whole", it.kind, it.name)));
     }
     let tidy = |line: &String| clip(&printable(line), LINE_BYTES);
     lines.iter().map(tidy).collect()
@@ -161,6 +186,22 @@ mod tests {
         let text = text["text"].as_str().unwrap();
         assert!(text.contains("&lt;!channel&gt;") && !text.contains('<'));
         assert!(text.contains("Stopped cleanly: 1 of 3") && !text.contains("\nforged"));
+    }
+
+    #[test]
+    fn people_hear_of_an_impact_only_if_it_hurt() {
+        let with_dark_time = |ms: u64| {
+            let impact = json!({"services": [{"name": MARKUP, "darkMs": ms}]});
+            Record {
+                impact: serde_json::from_value(impact).unwrap(),
+                ..record()
+            }
+        };
+        let is_sent = |format, ms| is_worth_sending(format, Stage::Impact, &with_dark_time(ms));
+        assert!(is_sent(WebhookFormat::Json, 0) && is_sent(WebhookFormat::Slack, 1));
+        assert!(!is_sent(WebhookFormat::Slack, 0));
+        let text = body(WebhookFormat::Slack, Stage::Impact, &with_dark_time(7600)).to_string();
+        assert!(text.contains("no ready endpoint for 7.6s") && !text.contains('<'));
     }
 
     #[test]

@@ -118,6 +118,7 @@ async fn every_notice_is_acked_and_recorded_once_whoever_leads() {
             .about(id)
             .iter()
             .map(|body| body["stage"].clone())
+            .filter(|stage| stage != "impact")
             .collect();
         assert_eq!(stages, ["start", "end"], "{id}");
     }

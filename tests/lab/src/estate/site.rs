@@ -147,7 +147,12 @@ impl Site {
 
     /// What the workload, and the Service of its name, have lost between `since` and now.
     pub fn impact(&self, workload: &str, since: Instant) -> Impact {
-        let slices = self.estate.0.watcher.slices(&self.namespace, workload);
+        self.impact_on(workload, workload, since)
+    }
+
+    /// The same, for a Service of another name.
+    pub fn impact_on(&self, workload: &str, service: &str, since: Instant) -> Impact {
+        let slices = self.estate.0.watcher.slices(&self.namespace, service);
         Impact::of(&self.history(workload), &slices, &self.machines(), since)
     }
 

@@ -1,0 +1,268 @@
+//! The measurement of one notice: who is affected, and when it is all over.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::darkness::Darkness;
+use super::recovery::{Recovery, possible_owners};
+use super::scene::{Doom, Scene};
+use crate::protocol::{Node, Notice, Source};
+use crate::record::{Impact, ServiceImpact, WorkloadImpact};
+use crate::time::{Alarm, Moment, Now};
+use crate::workloads::{Cache, Fingerprint, Known, PodQueries, Query, WorkloadId};
+
+/// No node runs more pods. A notice that names more has been made up.
+const MOST_PODS: usize = 1000;
+
+pub struct Measurement {
+    node: String,
+    notice_id: String,
+    /// The Node's UID and boot, unless it was not Ready at the notice.
+    life: Option<(String, String)>,
+    began: Moment,
+    /// How long the drain had been going on when the measurement began.
+    head_start: Duration,
+    /// When the VM goes, if it really does.
+    end: Option<Moment>,
+    has_died: bool,
+    has_notice: bool,
+    /// The node's pods by `namespace/name`, from when they have been listed.
+    pods: Option<BTreeMap<String, NodePod>>,
+    /// The pods that have been put down to their workloads.
+    assigned: BTreeSet<String>,
+    services: BTreeMap<(String, String), Darkness>,
+    workloads: BTreeMap<WorkloadId, Recovery>,
+    is_partial: bool,
+}
+
+struct NodePod {
+    uid: String,
+    workload: Option<WorkloadId>,
+}
+
+impl Measurement {
+    pub fn begin(now: Moment, node: &Node, notice_id: &str) -> Self {
+        Self {
+            node: node.name.clone(),
+            notice_id: notice_id.into(),
+            life: node.ready.then(|| (node.uid.clone(), node.boot_id.clone())),
+            began: now,
+            head_start: Duration::ZERO,
+            end: None,
+            has_died: false,
+            has_notice: true,
+            pods: None,
+            assigned: BTreeSet::new(),
+            services: BTreeMap::new(),
+            workloads: BTreeMap::new(),
+            is_partial: false,
+        }
+    }
+
+    pub fn began(&self) -> Moment {
+        self.began
+    }
+
+    /// Says that some of the notice's time went unobserved.
+    pub fn mark_partial(&mut self) {
+        self.is_partial = true;
+    }
+
+    /// Follows a Service that had a ready endpoint on the node. It may have lost its last already.
+    pub fn add_service(&mut self, namespace: &str, name: &str, dark_since: Option<Moment>) {
+        let darkness = dark_since.map_or(Darkness::served(self.began), Darkness::dark_since);
+        let key = (namespace.into(), name.into());
+        self.services.entry(key).or_insert(darkness);
+    }
+
+    /// Tells the scene what is becoming of the node. All measurements do so before any samples it.
+    pub fn follow_node(&mut self, now: Now, scene: &mut Scene, alarm: &mut Alarm) {
+        let node = (scene.node)(&self.node);
+        let notice = self.notice(scene);
+        self.has_notice = notice.is_some();
+        if let Some(notice) = notice {
+            let head_start = notice
+                .started
+                .map(|at| now.at(self.began).wall.duration_since(at));
+            self.head_start = head_start
+                .and_then(|it| it.try_into().ok())
+                .unwrap_or_default();
+            let is_real = notice.reason.ends_the_vm() && !notice.source.is_synthetic();
+            self.end = is_real.then(|| now.moment_of(notice.deadline));
+        }
+        let lives_on = |(uid, boot): &(String, String)| {
+            node.is_some_and(|node| node.ready && node.uid == *uid && node.boot_id == *boot)
+        };
+        self.has_died |= self.end.is_some() && !self.life.as_ref().is_none_or(lives_on);
+        let is_off = self.has_died && !node.is_some_and(|node| node.ready);
+        let doom = match self.end {
+            Some(_) if is_off => Doom::Overdue,
+            Some(_) if self.has_died || !self.has_notice => return,
+            Some(end) if alarm.reached(end) => Doom::Overdue,
+            Some(_) => Doom::Coming,
+            None => return,
+        };
+        scene.doomed.insert(Fingerprint::of(&self.node), doom);
+    }
+
+    fn notice<'a>(&self, scene: &Scene<'a>) -> Option<&'a Notice> {
+        let notice = (scene.node)(&self.node)?.notice.get();
+        notice.filter(|notice| notice.id == self.notice_id)
+    }
+
+    pub fn sample(&mut self, now: Moment, scene: &mut Scene) {
+        for ((namespace, name), darkness) in &mut self.services {
+            darkness.sample(now, namespace, name, scene);
+        }
+        self.read_pods(scene.cache);
+        self.assign_pods(self.notice(scene));
+        self.choose_queries(scene);
+        let cache = scene.cache;
+        self.workloads.retain(|id, recovery| {
+            let pods = recovery
+                .query
+                .as_ref()
+                .map(|query| cache.is_forbidden(query));
+            match cache.workload(id) {
+                Known::Yes(Some(workload)) if pods != Some(true) => {
+                    recovery.sample(now, &self.node, workload, scene);
+                    true
+                }
+                Known::NotYet => true,
+                Known::Yes(None) => false,
+                Known::Yes(Some(_)) | Known::Forbidden => {
+                    self.is_partial = true;
+                    false
+                }
+            }
+        });
+    }
+
+    fn read_pods(&mut self, cache: &Cache) {
+        let Some(query) = self.pods_query() else {
+            return;
+        };
+        let listed = cache.pods(&query);
+        if !listed.is_awaited() {
+            let pods = listed.ok().unwrap_or_default().into_iter().map(|pod| {
+                let (uid, workload) = (pod.uid.clone(), pod.workload());
+                let name = format!("{}/{}", pod.namespace, pod.name);
+                (name, NodePod { uid, workload })
+            });
+            self.pods = Some(pods.collect());
+        }
+    }
+
+    /// Puts each pod that the drain stops, or that dies with the VM, down to its workload.
+    fn assign_pods(&mut self, notice: Option<&Notice>) {
+        let Some(pods) = &self.pods else { return };
+        let takes_all = self.has_died || notice.is_some_and(|n| n.source == Source::NodeEvent);
+        let is_offered = |uid| {
+            notice
+                .and_then(|n| n.pods.as_ref()?.get(uid))
+                .is_some_and(|o| !o.stays)
+        };
+        let taken = pods
+            .iter()
+            .filter(|(_, pod)| takes_all || is_offered(&pod.uid));
+        let items = notice
+            .iter()
+            .flat_map(|n| &n.progress)
+            .flat_map(|p| &p.items);
+        let named = items
+            .filter(|item| item.kind.is_pod())
+            .map(|item| &item.name);
+        for name in taken.map(|(name, _)| name).chain(named) {
+            if self.assigned.len() < MOST_PODS && !self.assigned.contains(name) {
+                self.assigned.insert(name.clone());
+                let listed = pods
+                    .get(name)
+                    .map(|pod| Vec::from_iter(pod.workload.clone()));
+                for id in listed.unwrap_or_else(|| possible_owners(name)) {
+                    let recovery = self.workloads.entry(id).or_default();
+                    recovery.lost.insert(name.clone());
+                }
+            }
+        }
+    }
+
+    fn choose_queries(&mut self, scene: &Scene) {
+        let mut uncovered = Vec::new();
+        for (id, recovery) in self.workloads.iter_mut().filter(|(_, r)| r.query.is_none()) {
+            if let Known::Yes(Some(workload)) = scene.cache.workload(id) {
+                let (namespace, selector) = (id.namespace.as_str(), &workload.selector);
+                recovery.query = scene.open.query_for(namespace, selector).cloned();
+                uncovered.extend(
+                    recovery
+                        .query
+                        .is_none()
+                        .then_some((namespace, selector, recovery)),
+                );
+            }
+        }
+        let mut own = PodQueries::default();
+        own.cover(uncovered.iter().map(|it| (it.0, it.1)), scene.cache);
+        for (namespace, selector, recovery) in uncovered {
+            recovery.query = own.query_for(namespace, selector).cloned();
+        }
+    }
+
+    /// The query for the node's own pods, which is needed only until its first list.
+    pub fn pods_query(&self) -> Option<Query> {
+        self.pods
+            .is_none()
+            .then(|| Query::PodsOnNode(self.node.clone()))
+    }
+
+    /// The queries for the affected workloads and their pods.
+    pub fn workload_queries(&self) -> impl Iterator<Item = Query> {
+        let of_pods = self.workloads.values().filter_map(|it| it.query.clone());
+        self.workloads.keys().map(Cache::query_for).chain(of_pods)
+    }
+
+    /// How many Services and workloads each sample looks at.
+    pub fn size(&self) -> usize {
+        self.services.len() + self.workloads.len()
+    }
+
+    /// Whether every Service is served and every workload whole.
+    pub fn is_settled(&self) -> bool {
+        let is_fate_known = self.has_died || !self.has_notice;
+        self.pods.is_some()
+            && self
+                .services
+                .values()
+                .all(|it| it.is_settled(is_fate_known))
+            && self.workloads.values().all(|it| it.whole_since.is_some())
+    }
+
+    /// The figures as of the last sample.
+    pub fn impact(&self) -> Impact {
+        let started = |moment: Moment| (moment + self.head_start).ms_since(self.began);
+        let service = |((namespace, name), darkness): (&(String, String), &Darkness)| {
+            let total = darkness.total(self.has_died);
+            ServiceImpact {
+                name: format!("{namespace}/{name}"),
+                dark_ms: total.ms,
+                dark_from_ms: total.from.map(started),
+                still_dark: darkness.is_dark(),
+            }
+        };
+        let workload = |(id, recovery): (&WorkloadId, &Recovery)| WorkloadImpact {
+            kind: id.kind.to_string(),
+            name: format!("{}/{}", id.namespace, id.name),
+            whole_ms: recovery.whole_since.map(started),
+        };
+        let seen = self.workloads.iter().filter(|(_, it)| it.was_seen());
+        let mut impact = Impact {
+            services: self.services.iter().map(service).collect(),
+            workloads: seen.map(workload).collect(),
+            partial: self.is_partial || self.pods.is_none(),
+        };
+        impact.partial |= impact.workloads.len() < self.workloads.len();
+        impact.services.sort_by_key(|it| Reverse(it.dark_ms));
+        (impact.workloads).sort_by_key(|it| Reverse(it.whole_ms.unwrap_or(u64::MAX)));
+        impact
+    }
+}

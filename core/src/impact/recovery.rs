@@ -1,0 +1,66 @@
+//! Finds when one workload has made up for the pods that it had on the node.
+
+use std::collections::BTreeSet;
+
+use super::scene::Scene;
+use crate::time::Moment;
+use crate::workloads::{Known, Query, Workload, WorkloadId, WorkloadKind};
+
+#[derive(Default)]
+pub(super) struct Recovery {
+    /// The names of its pods on the node.
+    pub lost: BTreeSet<String>,
+    /// The query that delivers its pods. It never changes, so no watch restarts.
+    pub query: Option<Query>,
+    /// How many Ready pods it had on other nodes when it was first seen.
+    elsewhere: Option<usize>,
+    pub whole_since: Option<Moment>,
+}
+
+impl Recovery {
+    /// A replica that was broken before the notice is not waited for, nor one that is scaled away.
+    pub fn sample(&mut self, now: Moment, node: &str, workload: &Workload, scene: &mut Scene) {
+        let pods = self
+            .query
+            .as_ref()
+            .map(|q| scene.ready_pods(q, &workload.id));
+        let Some(Known::Yes(ready)) = pods else {
+            return;
+        };
+        let elsewhere = || ready.iter().filter(|pod| pod.node != node).count();
+        let before = *self.elsewhere.get_or_insert_with(elsewhere) + self.lost.len();
+        let safe = ready.iter().filter(|pod| scene.is_safe(pod)).count();
+        let is_whole = safe >= before.min(workload.replicas as usize);
+        self.whole_since = is_whole.then(|| self.whole_since.unwrap_or(now));
+    }
+
+    pub fn was_seen(&self) -> bool {
+        self.elsewhere.is_some()
+    }
+}
+
+/// The workloads that would give a pod this `namespace/name`. A pod that stops at once can be gone
+/// before it is listed, and then its name is all that is left.
+pub(super) fn possible_owners(pod: &str) -> Vec<WorkloadId> {
+    let parts = pod.split_once('/').and_then(|(namespace, name)| {
+        let (rest, suffix) = name.rsplit_once('-')?;
+        Some((namespace, rest, suffix))
+    });
+    let Some((namespace, rest, suffix)) = parts else {
+        return Vec::new();
+    };
+    let stateful_set = suffix.parse::<u32>().is_ok().then_some(rest);
+    let deployment = rest.rsplit_once('-').filter(|_| suffix.len() == 5);
+    let owners = [
+        (WorkloadKind::StatefulSet, stateful_set),
+        (WorkloadKind::Deployment, deployment.map(|(name, _)| name)),
+    ];
+    let id = |(kind, name): (_, Option<&str>)| {
+        Some(WorkloadId {
+            namespace: namespace.into(),
+            kind,
+            name: name?.into(),
+        })
+    };
+    owners.into_iter().filter_map(id).collect()
+}
