@@ -17,6 +17,7 @@ use super::lease::Elector;
 use super::topology_monitor::TopologyMonitor;
 use super::watches;
 use crate::balancer::driver::Driver;
+use crate::files::WarningLog;
 use crate::kubernetes::Kube;
 use crate::observe::http::{self, Reply};
 use crate::os::linux::signals::{Listener, Signal};
@@ -134,8 +135,12 @@ fn routes(executor: &Executor, driver: Driver, last_turn: Arc<AtomicU64>) -> htt
 
 /// Sends the settings of each good version of the config file.
 async fn reload(path: PathBuf, reread: Arc<Notify>, changed: mpsc::UnboundedSender<Settings>) {
+    let mut warnings = WarningLog::default();
     crate::config_reload::follow(path, reread, |loaded| match loaded {
-        Ok(config) => drop(changed.send(config.base())),
+        Ok(config) => {
+            warnings.log_new(config.warnings());
+            let _ = changed.send(config.base());
+        }
         Err(error) => tracing::error!("the last good settings stay in force: {error}"),
     })
     .await;

@@ -60,11 +60,10 @@ fn the_notice_the_event_and_a_tag_change_the_plan() {
     let example = read(EXAMPLE);
     let short = plan_of(&example, &["--notice", "5"]);
     let short_items = short["items"].as_array().unwrap();
-    assert!(
-        short_items
-            .iter()
-            .all(|item| item["latestStartSeconds"] == 0.0)
-    );
+    // The phases start together. Only a budget or the controller's first answer delays a pod.
+    let starts = |item: &Value| item["latestStartSeconds"].as_f64().unwrap();
+    assert!(short_items.iter().all(|item| starts(item) <= 1.2));
+    assert_eq!(short_items.last().map(starts), Some(0.0));
     assert_eq!(
         plan_of(&example, &["--event", "reboot"])["noticeSeconds"],
         900.0

@@ -56,13 +56,11 @@ async fn a_drain_is_followed_measured_and_remembered() {
     let as_reader = |args: &[&str]| estate.command(args).kubeconfig(&ann).spawn();
     let status = as_reader(&["status", "--watch"]);
     let shows = async |text: &str| until(text, SOON, async || status.stdout().contains(text)).await;
-    shows("2 nodes: 2 unprotected").await;
-    // The lab's agents are processes. This pod stands for one, and the lab's kubelet makes it Ready.
-    let agent_pod = lab::objects::Pod::new(NAMESPACE, "agent")
-        .label("app.kubernetes.io/name", "lastcall")
-        .label("app.kubernetes.io/component", "agent");
-    estate.create(agent_pod.on(&doomed.name)).await;
-    shows(&format!("{}  protected", doomed.name)).await;
+    // The lab's agents are processes. The DaemonSet's pods stand for them, and the lab's kubelet makes those Ready.
+    shows("2 nodes: 2 protected").await;
+    let daemon_set = format!("/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/lastcall-agent");
+    estate.delete(&daemon_set).await;
+    shows(&format!("{}  unprotected", doomed.name)).await;
 
     let notice = doomed.preempt(secs(60));
     let node = format!("node/{}", doomed.name);

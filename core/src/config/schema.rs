@@ -35,7 +35,12 @@ pub fn schema() -> Value {
         .into_iter()
         .flat_map(Map::keys);
     let mut group: Map<_, _> = shared
-        .filter(|key| !matches!(key.as_str(), "loadBalancer" | "recovery" | "history" | "turns"))
+        .filter(|key| {
+            !matches!(
+                key.as_str(),
+                "loadBalancer" | "recovery" | "history" | "turns"
+            )
+        })
         .map(|key| (key.clone(), json!({"$ref": format!("#/properties/{key}")})))
         .collect();
     group.insert("name".into(), Name::schema());

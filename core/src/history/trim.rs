@@ -10,8 +10,8 @@ const TEXT_BYTES: usize = 400;
 /// Drops what tells least until the record fits. There is no text if it cannot be made to.
 pub(super) fn trim(mut record: Value) -> Option<String> {
     clip_texts(&mut record);
-    // The margin is for the digits of `omitted`.
-    let mut excess = (record.to_string().len() + 8).saturating_sub(RECORD_BYTES);
+    // The margin is for the digits of `omitted`, and for lists whose last element has no comma.
+    let mut excess = (record.to_string().len() + 16).saturating_sub(RECORD_BYTES);
     let steps: [(&str, fn(&Value) -> bool); 8] = [
         ("/impact/services", |service| service["darkMs"] == 0),
         ("/items", |item| item["verdict"] == "clean"),
@@ -32,7 +32,7 @@ pub(super) fn trim(mut record: Value) -> Option<String> {
         list.retain(|element| {
             let goes = excess > 0 && may_go(element);
             if goes {
-                excess = excess.saturating_sub(element.to_string().len());
+                excess = excess.saturating_sub(element.to_string().len() + ",".len());
             }
             !goes
         });

@@ -20,8 +20,8 @@ use crate::pods::Pod;
 pub const FIRST_NOTICE: u64 = 10_000;
 /// No fault starts after this time.
 pub const STORM: u64 = 45_000;
-/// This leaves time for the longest notice, and for the controller's longest wait after it.
-const END: u64 = 360_000;
+/// This leaves time for the longest notice, and for the controller to give up measuring its impact.
+const END: u64 = 660_000;
 const MAX_STEPS: u64 = 100_000;
 pub const NAMESPACE: &str = "shop";
 

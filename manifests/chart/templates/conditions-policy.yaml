@@ -29,15 +29,22 @@ spec:
     - name: own
       expression: >-
         ['MaintenancePlanned', 'MaintenanceInProgress', 'DrainInProgress', 'Drained', 'GracefulNodeShutdownInProgress']
+    # A fence also writes Ready and volumesInUse, and the policy lastcall-fence judges those.
+    - name: fences
+      expression: {{ if include "lastcall.fences" . }}request.userInfo.username.endsWith(':lastcall-controller'){{ else }}"false"{{ end }}
+    - name: free
+      expression: "variables.fences ? ['conditions', 'volumesInUse'] : ['conditions']"
     - name: others
-      expression: variables.new.?conditions.orValue([]).filter(c, !(c.type in variables.own))
+      expression: >-
+        variables.new.?conditions.orValue([]).filter(c, !(c.type in variables.own || variables.fences && c.type == 'Ready'))
     - name: oldOthers
-      expression: variables.old.?conditions.orValue([]).filter(c, !(c.type in variables.own))
+      expression: >-
+        variables.old.?conditions.orValue([]).filter(c, !(c.type in variables.own || variables.fences && c.type == 'Ready'))
   validations:
     - message: the lastcall controller may change nothing in a Node's status but its conditions
       expression: >-
-        variables.new.all(k, k == 'conditions' || variables.old[?k] == variables.new[?k]) &&
-        variables.old.all(k, k == 'conditions' || k in variables.new)
+        variables.new.all(k, k in variables.free || variables.old[?k] == variables.new[?k]) &&
+        variables.old.all(k, k in variables.free || k in variables.new)
     - message: the lastcall controller may write only the Node conditions about maintenance and drains
       expression: variables.others == variables.oldOthers
 ---

@@ -111,7 +111,8 @@ async fn a_namesake_on_another_node_is_untouched_even_when_the_cache_is_stale() 
     rig.watching().await;
     rig.proxy.silence_watches();
     move_away("db-1").await;
-    rig.preempt(600);
+    // On a longer notice the agent would wait for the controller, and list the pods again meanwhile.
+    rig.preempt(100);
     rig.asked("db-0").await;
     move_away("db-0").await;
 

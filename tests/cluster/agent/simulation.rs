@@ -155,8 +155,12 @@ async fn a_dry_run_reports_real_and_made_up_notices_and_changes_nothing() {
     let rig = Rig::new().await;
     let web = rig.node.pod("web").owner("ReplicaSet", "web-hash");
     let web = web.label("pod-template-hash", "hash");
-    rig.node
-        .run([web.annotation("lastcall/phase", "lats")])
+    let web = web.annotation("lastcall/phase", "lats");
+    rig.node.run([web]).await;
+    // A pod that names its own node is not replaced first, and `managedFields` say that this one does.
+    let as_if_scheduled = json!({"metadata": {"managedFields": [{}]}});
+    rig.cluster
+        .patch(&rig.node.pod_path("web"), as_if_scheduled)
         .await;
     let dry = || rig.command(NO_ACK).args(&["--dry-run"]);
     let preview = dry().args(&["--simulate-preemption"]).spawn();

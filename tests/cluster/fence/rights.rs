@@ -21,12 +21,12 @@ pub async fn the_policy_allows_no_more(azure: &AzureEstate) {
         (
             &pod,
             json!({"metadata": {"labels": {"app": "bank"}}}),
-            "nothing in a status",
+            "may change nothing in",
         ),
         (
             &pod,
             json!({"status": {"phase": "Failed"}}),
-            "nothing in a status",
+            "may change nothing in",
         ),
         (
             &pod,
@@ -46,12 +46,12 @@ pub async fn the_policy_allows_no_more(azure: &AzureEstate) {
         (
             &node,
             json!({"status": {"volumesInUse": ["a"]}}),
-            "nothing in a status",
+            "may change nothing in",
         ),
         (
             &node,
             json!({"status": {"addresses": null}}),
-            "nothing in a status",
+            "may change nothing in",
         ),
         (
             &node,

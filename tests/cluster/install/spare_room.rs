@@ -13,13 +13,18 @@ const PLACEHOLDERS: &str =
 #[tokio::test]
 async fn a_placeholder_gives_its_room_to_a_workload_at_once() {
     let cluster = Cluster::start(Controllers::All).await;
+    let node = cluster.node().await;
+    let on_the_node = format!(
+        r#"spareRoom.nodeSelector={{"kubernetes.io/hostname":"{}"}}"#,
+        node.name
+    );
     let values = [
+        &on_the_node,
         "spareRoom.replicas=1",
         r#"spareRoom.size={"cpu":"60"}"#,
         "controller.enabled=false",
     ];
     install(&cluster, &values).await;
-    let node = cluster.node().await;
     until("the placeholder to run", secs(60), async || {
         let pods = cluster.list(PLACEHOLDERS).await;
         (pods.iter()).any(|pod| is_ready(pod) && pod["spec"]["nodeName"] == node.name)

@@ -94,6 +94,12 @@ async fn five_nodes_go_one_at_a_time_past_a_killed_leader_and_a_blocked_node() {
         nodes[0]
             .wait_until("the first turn", marks::is_cordoned)
             .await;
+        wait_for_event(
+            &estate,
+            "WaitingForTurn",
+            "at the latest: other nodes go first",
+        )
+        .await;
         estate.start_controller().await;
     };
     let others = nodes
@@ -110,12 +116,6 @@ async fn five_nodes_go_one_at_a_time_past_a_killed_leader_and_a_blocked_node() {
     assert_eq!(marks::turn(&waiting)["waitsFor"], "retry");
     assert!(!marks::is_cordoned(&waiting) && site.stops("vault").is_empty());
     wait_for_event(&estate, "TurnGivenUp", "could not be approved within 15s").await;
-    wait_for_event(
-        &estate,
-        "WaitingForTurn",
-        "at the latest: other nodes go first",
-    )
-    .await;
     let (_, metrics) = estate.controller().get("/metrics").await.unwrap();
     assert!(
         metrics.contains(r#"lastcall_controller_turn_waits{reason="retry"} 1"#),

@@ -148,9 +148,9 @@ fn each_value_is_that_of_the_last_layer_to_name_it() {
     sources[1].phases[1].units.clear();
     sources[1].phases[1].commands.clear();
     let simple = |name: &str| {
+        let cluster_wide = ["loadBalancer", "turns", "recovery", "history"];
         !["extraLabels", "webhooks"].contains(&name)
-            && !name.starts_with("loadBalancer")
-            && !name.starts_with("turns")
+            && !cluster_wide.iter().any(|key| name.starts_with(key))
     };
     let keys: Vec<_> = KEYS.iter().filter(|key| simple(key.name)).collect();
     let mut random = fastrand::Rng::with_seed(4);
