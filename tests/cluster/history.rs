@@ -58,9 +58,11 @@ async fn a_drain_is_followed_measured_and_remembered() {
     let shows = async |text: &str| until(text, SOON, async || status.stdout().contains(text)).await;
     // The lab's agents are processes. The DaemonSet's pods stand for them, and the lab's kubelet makes those Ready.
     shows("2 nodes: 2 protected").await;
-    let daemon_set = format!("/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/lastcall-agent");
-    estate.delete(&daemon_set).await;
-    shows(&format!("{}  unprotected", doomed.name)).await;
+    let metadata = json!({"name": "windows", "labels": {"kubernetes.io/os": "windows"}});
+    let without_agent = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata});
+    estate.create(without_agent).await;
+    shows("unprotected").await;
+    estate.delete("/api/v1/nodes/windows").await;
 
     let notice = doomed.preempt(secs(60));
     let node = format!("node/{}", doomed.name);
@@ -133,7 +135,11 @@ async fn a_drain_is_followed_measured_and_remembered() {
         "--reuse-values",
     ];
     estate.helm(&upgrade).await;
-    shows("deleted").await;
+    let is_deleted = |line: &str| line.contains(&doomed.name) && line.contains("deleted");
+    until("the deletion", SOON, async || {
+        status.stdout().lines().any(is_deleted)
+    })
+    .await;
     let table = as_reader(&["history", &node, "--since", "1h", "-n", "shop"])
         .succeed(SOON)
         .await;

@@ -10,6 +10,8 @@ use crate::workloads::Failure;
 pub struct Problems {
     /// What has been reported and has not worked since. Each is a phrase such as `read pods`.
     failing: BTreeSet<String>,
+    /// The activities that lack a right. One upgrade grants them all, so only the first is reported.
+    forbidden: BTreeSet<String>,
 }
 
 impl Problems {
@@ -17,12 +19,20 @@ impl Problems {
         let message = match failure {
             None => {
                 self.failing.remove(&activity);
+                self.forbidden.remove(&activity);
                 return;
             }
             Some(Failure::Conflict) => return,
-            Some(Failure::Forbidden(why)) => format!(
-                "cannot {activity}, so pods may stop before their replacements start; upgrade the chart, which grants this: {why}"
-            ),
+            Some(Failure::Forbidden(why)) => {
+                let is_first = self.forbidden.is_empty();
+                self.forbidden.insert(activity.clone());
+                if !is_first {
+                    return;
+                }
+                format!(
+                    "cannot {activity}, so pods may stop before their replacements start; upgrade the chart, which grants this: {why}"
+                )
+            }
             Some(Failure::Other(why)) => format!("cannot {activity}, and will try again: {why}"),
         };
         if self.failing.insert(activity) {

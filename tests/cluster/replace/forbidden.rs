@@ -52,7 +52,9 @@ async fn a_workload_that_may_not_run_twice_never_does() {
     let notice = story.doomed.preempt(NOTICE);
     story.doomed.drained().await;
     assert_moved_with_no_gap(site, "web", 1, notice.at).await;
-    for workload in &forbidden {
+    // The Job's pod exits with 0, which completes the Job, so it has no replacement.
+    assert!(!was_released(site, "job"));
+    for workload in forbidden.iter().filter(|it| it.name != "job") {
         assert_moved_with_one_copy(site, &workload.name, notice.at).await;
     }
 }
