@@ -191,6 +191,29 @@ impl HostArgs {
     }
 }
 
+/// What a process that keeps running does about a config file with errors.
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+enum OnBadConfig {
+    /// Exit with 2
+    #[default]
+    Exit,
+    /// Use the valid part, approve no event, and report the error
+    Continue,
+}
+
+impl OnBadConfig {
+    fn load(self, path: Option<&Path>) -> anyhow::Result<Config> {
+        let (Self::Continue, Some(path)) = (self, path) else {
+            return Ok(crate::files::load_config(path)?);
+        };
+        let (config, error) = crate::files::load_valid_part(path);
+        if let Some(error) = error {
+            tracing::error!("{error}");
+        }
+        Ok(config)
+    }
+}
+
 /// How a command prints its result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Output {

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use lastcall_core::config::{Config, ConfigError};
+use lastcall_core::config::Config;
 use tokio::sync::Notify;
 
-use crate::files::load_config;
+use crate::files::{load_config, load_valid_part};
 use crate::os::linux::file_stamp::FileStamp;
 
 /// The file is polled, since a ConfigMap changes by a swap of links that is awkward to watch.
@@ -28,16 +28,23 @@ impl Version {
     }
 }
 
-/// Calls `changed` with each new version of the file, and when `reread` is notified.
+/// Calls `changed` with each new version of the file, and when `reread` is notified. It gets the config
+/// to use, unless the last one stays, and what is wrong with the file.
+///
+/// A process that `is_partial` has never had a good config, so it takes the valid part of a bad one.
 ///
 /// A pipe, as from `--config <(…)`, can be read only once, so for one this returns at once.
 pub async fn follow(
     path: PathBuf,
     reread: Arc<Notify>,
-    mut changed: impl FnMut(Result<Config, ConfigError>),
+    mut is_partial: bool,
+    mut changed: impl FnMut(Option<Config>, Option<String>),
 ) {
-    if !path.is_file() {
+    if path.exists() && !path.is_file() {
         return;
+    }
+    if is_partial {
+        reread.notify_one();
     }
     let mut seen = None;
     loop {
@@ -50,13 +57,21 @@ pub async fn follow(
             if seen == Some(version) {
                 return None;
             }
-            let loaded = load_config(Some(&path));
+            let loaded = match load_config(Some(&path)) {
+                Ok(config) => (Some(config), None),
+                Err(_) if is_partial => {
+                    let (config, error) = load_valid_part(&path);
+                    (Some(config), error.map(|error| error.to_string()))
+                }
+                Err(error) => (None, Some(format!("{error}; the last good settings stay"))),
+            };
             std::thread::sleep(SETTLE);
             (Version::of(&path) == version).then_some((version, loaded))
         };
-        if let Ok(Some((version, loaded))) = tokio::task::spawn_blocking(check).await {
+        if let Ok(Some((version, (config, error)))) = tokio::task::spawn_blocking(check).await {
             seen = Some(version);
-            changed(loaded);
+            is_partial &= error.is_some();
+            changed(config, error);
         }
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! `host` and `cluster` gather facts, and `judge` turns the facts into findings.
 
+pub mod azure;
 pub mod cluster;
 mod facts;
 mod finding;
 pub mod host;
 mod judge;
 
-pub use facts::{ClusterFacts, Facts, HostFacts, ImdsFacts};
+pub use facts::{ClusterFacts, Facts, HostFacts, ImdsFacts, RequestedFacts};
 pub use finding::{DoctorFinding, FindingKind, Severity};
-pub use judge::{cluster_is_fine, judge};
+pub use judge::{cluster_is_fine, judge, judge_requested};

@@ -44,9 +44,26 @@ pub fn load_config(path: Option<&Path>) -> Result<Config, ConfigError> {
     let Some(path) = path else {
         return Ok(Config::default());
     };
+    Config::parse(&config_bytes(path)?, &display_name(path))
+}
+
+/// Reads the config out of a Helm values file.
+pub fn load_values(path: &Path) -> Result<Config, ConfigError> {
+    Config::parse_values(&config_bytes(path)?, &display_name(path))
+}
+
+/// Reads as much of the config file as is valid, and says what is wrong with the rest.
+pub fn load_valid_part(path: &Path) -> (Config, Option<ConfigError>) {
+    match config_bytes(path) {
+        Ok(bytes) => Config::parse_valid_part(&bytes, &display_name(path)),
+        Err(error) => Config::instead_of(error),
+    }
+}
+
+fn config_bytes(path: &Path) -> Result<Vec<u8>, ConfigError> {
     let file = display_name(path);
     match read_file(path, MAX_FILE_BYTES) {
-        Ok(Some(bytes)) => Config::parse(&bytes, &file),
+        Ok(Some(bytes)) => Ok(bytes),
         Ok(None) => Err(ConfigError::too_large(file)),
         Err(error) => Err(ConfigError::unreadable(file, &error)),
     }

@@ -22,7 +22,7 @@ mod retry;
 mod scope;
 
 pub(crate) use ack::{AckDecision, Verdict};
-pub use arm_error::{ArmError, ArmErrorKind};
+pub use arm_error::{ArmError, ArmErrorKind, NIC_POOL_CHOICES};
 pub(crate) use calls::Output;
 pub use calls::{Call, ListedBalancer, Reply};
 pub use ids::{BalancerId, Group, Owner, Scope, vm_id};

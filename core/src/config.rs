@@ -14,6 +14,7 @@ mod scalars;
 mod schema;
 mod settings;
 mod turns;
+mod valid_part;
 mod warnings;
 mod yaml;
 
@@ -41,6 +42,8 @@ pub struct Config {
     base: Layered,
     groups: Vec<Group>,
     warnings: Vec<String>,
+    /// Bad parts of the file were left out.
+    is_partial: bool,
 }
 
 /// The settings of one node.
@@ -72,15 +75,95 @@ impl ConfigError {
 impl Config {
     /// Parses a file's bytes. `file_name` is used only in the error.
     pub fn parse(bytes: &[u8], file_name: &str) -> Result<Self, ConfigError> {
-        Self::read(bytes).map_err(|error| ConfigError {
+        tree(bytes)
+            .and_then(Self::from_tree)
+            .map_err(|error| ConfigError {
+                file: file_name.into(),
+                error,
+            })
+    }
+
+    /// Parses the key `config` of a Helm values file.
+    pub fn parse_values(bytes: &[u8], file_name: &str) -> Result<Self, ConfigError> {
+        let read = |root: Node| {
+            let config = take(&mut root.entries()?.iter().collect(), "config");
+            let missing = || KeyError::new(0, "has no `config` key; are these the chart's values?");
+            Self::from_tree(config.ok_or_else(missing)?.value.clone())
+                .map_err(|error| error.within("config"))
+        };
+        tree(bytes).and_then(read).map_err(|error| ConfigError {
             file: file_name.into(),
             error,
         })
     }
 
+    /// As `parse`, but a file with errors gives its valid part, and an error that says what was left out.
+    pub fn parse_valid_part(bytes: &[u8], file_name: &str) -> (Self, Option<ConfigError>) {
+        let error = match Self::parse(bytes, file_name) {
+            Ok(config) => return (config, None),
+            Err(error) => error,
+        };
+        let is_valid = |root| Self::from_tree(root).is_ok();
+        let pruned = tree(bytes).map(|root| valid_part::prune(&root, &is_valid));
+        let Ok((Some(root), left_out)) = pruned else {
+            return Self::instead_of(error);
+        };
+        let config = Self::from_tree(root).unwrap_or_default();
+        let left_out = clip(&left_out.join(", "), 300);
+        config.partial(error, &format!("without {left_out}"))
+    }
+
+    /// The defaults, to stand in for a file that cannot be read at all.
+    pub fn instead_of(error: ConfigError) -> (Self, Option<ConfigError>) {
+        Self::default().partial(error, "with the defaults")
+    }
+
+    fn partial(mut self, mut error: ConfigError, how: &str) -> (Self, Option<ConfigError>) {
+        self.is_partial = true;
+        error.error = error
+            .error
+            .with_hint(&format!("going on {how}, and approving no event"));
+        (self, Some(error))
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.is_partial
+    }
+
     /// The settings before any node group or tag.
     pub fn base(&self) -> Settings {
-        self.base.settings.clone()
+        self.with_caution(self.base.settings.clone())
+    }
+
+    /// What was left out of a file may have been what forbade ending the VM early.
+    fn with_caution(&self, mut settings: Settings) -> Settings {
+        if self.is_partial {
+            settings.power_off = false;
+            let events = &mut settings.events;
+            for policy in [
+                &mut events.preempt,
+                &mut events.terminate,
+                &mut events.reboot,
+                &mut events.redeploy,
+                &mut events.freeze,
+            ] {
+                policy.approve = Approve::Never;
+            }
+        }
+        settings
+    }
+
+    /// The names of the node groups that apply to none of the Nodes with these labels.
+    pub fn unused_groups<'a>(&self, nodes: impl IntoIterator<Item = &'a Labels>) -> Vec<String> {
+        let mut unused: Vec<_> = self.groups.iter().map(|group| group.name.clone()).collect();
+        for group in nodes.into_iter().filter_map(|labels| self.group_of(labels)) {
+            unused.retain(|name| *name != group.name);
+        }
+        unused
+    }
+
+    fn group_of(&self, labels: &Labels) -> Option<&Group> {
+        self.groups.iter().find(|group| group.nodes.matches(labels))
     }
 
     pub fn group_names(&self) -> Vec<&str> {
@@ -95,7 +178,7 @@ impl Config {
     /// The settings of a node with these labels, on a VM with these tags. Tags that do not start
     /// with [`TAG_PREFIX`] are ignored.
     pub fn resolve(&self, labels: &Labels, tags: &[(String, String)]) -> Resolved {
-        let group = self.groups.iter().find(|group| group.nodes.matches(labels));
+        let group = self.group_of(labels);
         let mut layered = match group {
             Some(group) => group.layered_on(&self.base),
             None => self.base.clone(),
@@ -118,19 +201,14 @@ impl Config {
         add_new(&mut warnings, warnings::about(&layered));
         Resolved {
             values: layered.explain(),
-            settings: layered.settings,
+            settings: self.with_caution(layered.settings),
             group: group.map(|group| group.name.clone()),
             problems,
             warnings,
         }
     }
 
-    fn read(bytes: &[u8]) -> Result<Self> {
-        if bytes.len() > MAX_FILE_BYTES {
-            return Err(too_large());
-        }
-        let text = decode(bytes).map_err(|why| KeyError::new(0, why))?;
-        let mut root = yaml::parse(&text)?;
+    fn from_tree(mut root: Node) -> Result<Self> {
         if phases::is_kubelet_list(&root) {
             root = Node::nested("phases", root);
         }
@@ -141,7 +219,7 @@ impl Config {
         let mut entries: Vec<_> = entries.iter().collect();
         if let Some(kind) = take(&mut entries, "kind").or(take(&mut entries, "config")) {
             let message = "this looks like a kubeconfig, a manifest or Helm values; \
-                           pass only lastcall's own config";
+                           pass only lastcall's own config, or check values with `lastcall config --values`";
             return Err(KeyError::new(kind.line, message));
         }
         take(&mut entries, "$schema");
@@ -163,6 +241,7 @@ impl Config {
             base,
             groups,
             warnings,
+            is_partial: false,
         })
     }
 }
@@ -175,6 +254,7 @@ impl PartialEq for Config {
                 && ours.layered_on(&self.base).settings == theirs.layered_on(&other.base).settings
         };
         self.base.settings == other.base.settings
+            && self.is_partial == other.is_partial
             && self.groups.len() == other.groups.len()
             && self.groups.iter().zip(&other.groups).all(same_group)
     }
@@ -188,6 +268,13 @@ fn add_new(warnings: &mut Vec<String>, more: Vec<String>) {
             warnings.push(warning);
         }
     }
+}
+
+fn tree(bytes: &[u8]) -> Result<Node> {
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(too_large());
+    }
+    yaml::parse(&decode(bytes).map_err(|why| KeyError::new(0, why))?)
 }
 
 fn too_large() -> KeyError {

@@ -50,6 +50,8 @@ pub const VM: &str = "lastcall/vm";
 pub const FENCE: &str = "lastcall/fence";
 /// The annotation on the controller's Lease that lists what keeps the leader from fencing.
 pub const FENCE_PROBLEMS: &str = "lastcall/fence-problems";
+/// The annotation on the same Lease that lists what the leader's Azure identity lacks for `adminState`.
+pub const AZURE_PROBLEMS: &str = "lastcall/azure-problems";
 /// The field manager under which marks are written, so that `managedFields` says whose they are.
 pub const FIELD_MANAGER: &str = "lastcall";
 /// The label that names a Node's physical host.

@@ -2,7 +2,7 @@
 # What the lab's scripts share: paths, messages, the cache and apt.
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
-KUBERNETES=1.34
+KUBERNETES=${LAB_KUBERNETES:-1.34}
 LAB_CACHE=${LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/lastcall-lab}
 TOOLS=$LAB_CACHE/kubernetes-$KUBERNETES
 CARGO_DEB=$LAB_CACHE/cargo-deb-3

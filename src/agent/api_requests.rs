@@ -145,7 +145,7 @@ async fn write(kube: &Kube, name: &str, edit: &Edit, inbox: &Inbox) -> Result<No
             report(None);
             WriteError::Conflict
         }
-        Some(400 | 403 | 422) => WriteError::Refused(error.to_string()),
+        _ if error.is_refusal() => WriteError::Refused(error.to_string()),
         _ => WriteError::Failed(error.to_string()),
     })
 }

@@ -7,11 +7,14 @@ use lastcall_core::protocol::{Ack, Node};
 use tokio::sync::watch::Receiver;
 
 use crate::balancer::standalone;
+use crate::cloud::azure::arm::Access;
+use crate::cloud::azure::imds::Instance;
 
 /// Runs the reconciler while the mode is `adminState`, and restarts it when its settings change.
 pub async fn run(
     mut settings: Receiver<Arc<Settings>>,
     imds_url: reqwest::Url,
+    instance: Receiver<Option<Instance>>,
     mut node: Receiver<Node>,
     set_ack: impl Fn(Option<Ack>),
 ) {
@@ -23,14 +26,17 @@ pub async fn run(
     {
         return;
     }
+    let access = Access {
+        imds_url: imds_url.into(),
+        environment: instance
+            .borrow()
+            .iter()
+            .map(|it| it.environment.as_str())
+            .collect(),
+    };
     loop {
         let current = settings.borrow_and_update().load_balancer.clone();
-        let work = standalone::run(
-            current.clone(),
-            imds_url.to_string(),
-            node.clone(),
-            &set_ack,
-        );
+        let work = standalone::run(current.clone(), access.clone(), node.clone(), &set_ack);
         let changed = async {
             settings
                 .wait_for(|s| s.load_balancer != current)

@@ -21,6 +21,7 @@ use crate::kubernetes::Kube;
 use crate::kubernetes::server_clock::ServerClock;
 use crate::os::linux::clock::Clock;
 use crate::os::linux::logind::Logind;
+use crate::os::linux::shutdown_hold;
 use crate::os::linux::signals::{self, Signal};
 
 /// How long the first decision waits for logind, and for the VM's tags, which choose settings.
@@ -93,6 +94,7 @@ impl Starting {
         {
             self.clock.correct_to(server.now());
         }
+        let bus = self.logind.bus();
         let mut agent = Agent::start(self.options, kube, self.clock, self.logind, &self.inbox)?;
         agent.journal.wait_until_read().await;
         let started = Instant::now();
@@ -137,6 +139,10 @@ impl Starting {
                     show(&report);
                 }
                 agent.journal.flush().await;
+                let bus = bus.borrow().clone();
+                if let Some(bus) = bus.filter(|_| agent.options.mode() == Mode::Live) {
+                    let _ = timeout(FLUSH_TIME, shutdown_hold::remove(&bus)).await;
+                }
                 if agent.options.simulate.is_some() && !was_interrupted {
                     tokio::select! {
                         () = agent.telemetry.finish(SIMULATION_FLUSH_TIME) => {}

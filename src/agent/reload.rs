@@ -29,7 +29,12 @@ impl Layers {
     pub fn start(config: Config, path: Option<PathBuf>, inbox: &Inbox) -> Self {
         let wake = Arc::new(Notify::new());
         if let Some(path) = path {
-            tokio::spawn(follow(path, wake.clone(), inbox.clone()));
+            tokio::spawn(follow(
+                path,
+                wake.clone(),
+                config.is_partial(),
+                inbox.clone(),
+            ));
         }
         Self {
             current: (Arc::new(config.base()), None),
@@ -112,11 +117,13 @@ impl Layers {
     }
 }
 
-async fn follow(path: PathBuf, wake: Arc<Notify>, inbox: Inbox) {
+async fn follow(path: PathBuf, wake: Arc<Notify>, is_partial: bool, inbox: Inbox) {
     let mut reporter = inbox.health_reporter("the config file", Dependency::Config);
-    crate::config_reload::follow(path, wake, |loaded| {
-        let sent = loaded.map(|config| inbox.send(Message::Config(config)));
-        reporter.report(sent.map_err(|error| format!("{error}; the last good settings stay")));
+    crate::config_reload::follow(path, wake, is_partial, |config, error| {
+        if let Some(config) = config {
+            inbox.send(Message::Config(config));
+        }
+        reporter.report(error.map_or(Ok(()), Err));
     })
     .await;
 }

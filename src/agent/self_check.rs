@@ -20,6 +20,7 @@ use crate::doctor::{
 use crate::kubernetes::Kube;
 use crate::os::linux::inhibit_delay::ShutdownDelay;
 use crate::os::linux::logind::Logind;
+use crate::os::linux::shutdown_hold::ShutdownHold;
 
 const HOST_EVERY: Duration = Duration::from_secs(30);
 /// IMDS drops a poll now and then, so an error is a finding only once it has lasted this long.
@@ -82,6 +83,7 @@ impl SelfCheck {
         let mut status = self.logind.status();
         let state = self.kube.is_none().then_some(&*self.state_directory);
         let mut shutdown_delay = ShutdownDelay::default();
+        let mut hold = ShutdownHold::default();
         let _ = status.wait_for(|status| status.tried).await;
         loop {
             let now = settings.borrow_and_update().clone();
@@ -91,9 +93,14 @@ impl SelfCheck {
             shutdown_delay
                 .apply(&self.logind, &self.host_root, now.shutdown_delay)
                 .await;
+            if let Some(bus) = &bus {
+                let units = now.phases.iter().flat_map(|phase| &phase.units);
+                hold.apply(bus, units.cloned().collect()).await;
+            }
             let bus = bus.as_ref().ok_or(bus_error.unwrap_or_default());
             let mut facts = doctor::host::gather(bus, &self.host_root, state, &now).await;
             facts.raise_error = shutdown_delay.error().map(str::to_owned);
+            facts.hold_error = hold.error().map(str::to_owned);
             seen.send_replace(Some(HostCheck {
                 facts,
                 settings: now,
@@ -165,6 +172,8 @@ impl SelfCheck {
                     imds,
                     host: facts,
                     cluster: cluster_facts,
+                    config_error: health.borrow().error(Dependency::Config).map(str::to_owned),
+                    on_request: Default::default(),
                 };
                 let findings = doctor::judge(&facts, &settings);
                 for kind in FindingKind::VARIANTS {

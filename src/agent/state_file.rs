@@ -78,6 +78,7 @@ pub fn start(
         tokio::spawn(super::balancer::run(
             settings.subscribe(),
             url,
+            instance.subscribe(),
             node,
             set_ack,
         ));

@@ -7,13 +7,12 @@ use std::time::Duration;
 use lastcall_core::balancer::{ArmError, ArmErrorKind, Scope};
 use lastcall_core::config::LoadBalancer;
 use lastcall_core::controller::{Call, Input, Reply, Ticket};
-use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 use super::driver::Driver;
-use crate::cloud::azure::arm::{Arm, Requests};
+use crate::cloud::azure::arm::{Access, Arm, Requests};
 
 const UPKEEP: Duration = Duration::from_secs(30);
 const RECHECK_RIGHTS: Duration = Duration::from_mins(10);
@@ -29,20 +28,23 @@ pub struct ArmCalls {
 }
 
 impl ArmCalls {
-    /// `problems` counts missing rights and a missing token.
+    /// `report` gets the missing rights, or the reason for a missing token, after each check.
     pub fn start(
         settings: &LoadBalancer,
-        imds_url: &str,
+        access: &Access,
         requests: Requests,
-        problems: Gauge,
+        report: impl Fn(Vec<String>) + Send + 'static,
     ) -> Self {
-        let arm = Arm::new(settings.endpoint.as_deref(), imds_url, requests);
+        let arm = Arm::new(settings.endpoint.as_deref(), access, requests);
         let arm = arm.map(Arc::new);
         let (scopes, to_check) = watch::channel(BTreeSet::new());
         let mut tasks = JoinSet::new();
         match &arm {
-            Ok(arm) => drop(tasks.spawn(upkeep(arm.clone(), to_check, problems))),
-            Err(error) => tracing::error!("{error}"),
+            Ok(arm) => drop(tasks.spawn(upkeep(arm.clone(), to_check, report))),
+            Err(error) => {
+                tracing::error!("{error}");
+                report(vec![error.to_string()]);
+            }
         }
         Self { arm, scopes, tasks }
     }
@@ -82,7 +84,11 @@ async fn bounded<T>(call: impl Future<Output = Result<T, ArmError>>) -> Result<T
 }
 
 /// Renews the token and checks the rights, and logs each problem once.
-async fn upkeep(arm: Arc<Arm>, mut scopes: watch::Receiver<BTreeSet<Scope>>, gauge: Gauge) {
+async fn upkeep(
+    arm: Arc<Arm>,
+    mut scopes: watch::Receiver<BTreeSet<Scope>>,
+    report: impl Fn(Vec<String>),
+) {
     let mut passed = BTreeMap::<Scope, Instant>::new();
     let mut logged = BTreeSet::new();
     loop {
@@ -116,7 +122,7 @@ async fn upkeep(arm: Arc<Arm>, mut scopes: watch::Receiver<BTreeSet<Scope>>, gau
         if problems.is_empty() && !logged.is_empty() {
             tracing::info!("the Azure identity works now");
         }
-        gauge.set(problems.len() as i64);
+        report(problems.iter().cloned().collect());
         logged = problems;
         if let Ok(Err(_)) = timeout(UPKEEP, scopes.changed()).await {
             return;

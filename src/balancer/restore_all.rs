@@ -28,10 +28,14 @@ pub async fn restore_all(
     imds_url: &str,
     nodes: &[Node],
 ) -> anyhow::Result<usize> {
-    if settings.mode == LoadBalancerMode::None {
+    if settings.mode != LoadBalancerMode::AdminState {
         return Ok(0);
     }
-    let arm = Arm::new(settings.endpoint.as_deref(), imds_url, Default::default());
+    let arm = Arm::new(
+        settings.endpoint.as_deref(),
+        &imds_url.into(),
+        Default::default(),
+    );
     let vms = nodes.iter().map(|node| vm_id(node.provider_id.as_deref()?));
     let restore = Restore {
         arm: arm?,

@@ -9,6 +9,7 @@ use tokio::sync::watch::Receiver;
 use super::arm_calls::ArmCalls;
 use super::driver::Driver;
 use super::log::log;
+use crate::cloud::azure::arm::Access;
 
 /// Sets the VM `Down` while `node` is marked and back afterwards, until the sender is dropped.
 ///
@@ -16,12 +17,12 @@ use super::log::log;
 /// name. The sender need not echo the ack.
 pub async fn run(
     settings: LoadBalancer,
-    imds_url: String,
+    access: Access,
     mut node: Receiver<Node>,
     set_ack: impl Fn(Option<Ack>),
 ) {
     let driver = Driver::new(ControllerState::new(Role::Standalone, settings.clone(), 0));
-    let start = || ArmCalls::start(&settings, &imds_url, Default::default(), Default::default());
+    let start = || ArmCalls::start(&settings, &access, Default::default(), drop);
     let uses_azure = driver.state().uses_azure();
     let mut azure = uses_azure.then(start);
     let mut current = node.borrow_and_update().clone();

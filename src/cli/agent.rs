@@ -9,7 +9,7 @@ use clap::builder::BoolishValueParser;
 use lastcall_core::action::Exit;
 use lastcall_core::report::Report;
 
-use super::{ClusterArgs, HostArgs, Verdict, print, report};
+use super::{ClusterArgs, HostArgs, OnBadConfig, Verdict, print, report};
 use crate::agent::{Options, Starting};
 use crate::cloud::azure::imds;
 use crate::files::variable;
@@ -22,6 +22,16 @@ pub struct Args {
     /// The config file, which is read again when it changes
     #[arg(long, env = "LASTCALL_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// What to do if the config file has an error at the start
+    #[arg(
+        long,
+        env = "LASTCALL_ON_BAD_CONFIG",
+        value_name = "WHAT",
+        value_enum,
+        default_value_t,
+        ignore_case = true
+    )]
+    on_bad_config: OnBadConfig,
     /// This machine's Node [default: NODE_NAME, or the host name]
     #[arg(long, env = "LASTCALL_NODE", value_name = "NAME")]
     node: Option<String>,
@@ -68,7 +78,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let node = named_node(args.node)
         .or_else(|| (for_real || args.standalone).then(host_name))
         .context("which Node? Pass --node NAME, with a name from `kubectl get nodes`")?;
-    let mut config = crate::files::load_config(args.config.as_deref())?;
+    let mut config = args.on_bad_config.load(args.config.as_deref())?;
     match (&args.config, args.standalone) {
         (None, true) => tracing::warn!("there is nothing to stop without --config"),
         // The defaults could evict a pod that the installed config protects.

@@ -17,6 +17,12 @@ pub struct Args {
     /// The config file [default: with --node the one installed in the cluster, or else none]
     #[arg(long, env = "LASTCALL_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Check the `config` of this Helm values file instead
+    #[arg(long, value_name = "FILE")]
+    values: Option<PathBuf>,
+    /// Warn of node groups that apply to no Node of the cluster, as --node does too
+    #[arg(long)]
+    all_nodes: bool,
     /// Choose the node group by this Node's labels, read from the cluster
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
@@ -56,24 +62,37 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         print(&format!("{:#}\n", config::schema()));
         return Ok(Verdict::Fine);
     }
-    let mut config = crate::files::load_config(args.config.as_deref())?;
+    let mut config = match &args.values {
+        Some(path) => crate::files::load_values(path)?,
+        None => crate::files::load_config(args.config.as_deref())?,
+    };
     let mut labels = Labels::new();
-    if let Some(name) = &args.node {
-        let kube = args
-            .cluster
-            .connect()
-            .await?
-            .with_timeout(Duration::from_secs(30));
-        if args.config.is_none() {
+    let mut unused_groups = Vec::new();
+    if args.node.is_some() || args.all_nodes {
+        let kube = args.cluster.connect().await?;
+        let kube = kube.with_timeout(Duration::from_secs(30));
+        if args.config.is_none() && args.values.is_none() {
             config = super::installed_config(&kube).await?.unwrap_or(config);
         }
-        let node = nodes::get(&kube, super::node_name(name)).await;
-        labels = node
-            .with_context(|| format!("cannot read the Node {name:?}"))?
-            .labels;
+        if let Some(name) = &args.node {
+            let node = nodes::get(&kube, super::node_name(name)).await;
+            labels = node
+                .with_context(|| format!("cannot read the Node {name:?}"))?
+                .labels;
+        }
+        unused_groups = match nodes::unused_groups(&kube, &config).await {
+            Err(error) if args.all_nodes => return Err(error).context("cannot list the Nodes"),
+            unused => unused.unwrap_or_default(),
+        };
     }
     labels.extend(args.label);
-    let resolved = config.resolve(&labels, &args.tag);
+    let mut resolved = config.resolve(&labels, &args.tag);
+    let unused = |name| {
+        format!(
+            "nodeGroups.{name}: applies to no Node; unless its pool is empty for now, check its `matchLabels`"
+        )
+    };
+    resolved.warnings.extend(unused_groups.iter().map(unused));
     print(&match args.output {
         Output::Table => render(&config, &resolved),
         Output::Json => {

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use super::{ClusterArgs, Verdict};
+use super::{ClusterArgs, OnBadConfig, Verdict};
 use crate::cloud::azure::imds;
 use crate::controller::{self, Options};
 use crate::files::variable;
@@ -14,6 +14,16 @@ pub struct Args {
     /// The config file, which is read again when it changes [default: built-in settings]
     #[arg(long, env = "LASTCALL_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// What to do if the config file has an error at the start
+    #[arg(
+        long,
+        env = "LASTCALL_ON_BAD_CONFIG",
+        value_name = "WHAT",
+        value_enum,
+        default_value_t,
+        ignore_case = true
+    )]
+    on_bad_config: OnBadConfig,
     #[command(flatten)]
     cluster: ClusterArgs,
     /// The namespace of the Lease and the history [default: the pod's, or the kubeconfig's]
@@ -40,7 +50,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let _logs = logging::init(args.log_format, crate::os::linux::journal::reads_stderr());
-    let config = crate::files::load_config(args.config.as_deref())?;
+    let config = args.on_bad_config.load(args.config.as_deref())?;
     let kube = args.cluster.connect().await?;
     let random_name = || format!("controller-{:08x}", fastrand::u32(..));
     let namespace = args.namespace.filter(|name| !name.is_empty());

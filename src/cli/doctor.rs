@@ -1,17 +1,22 @@
 //! `lastcall doctor`: whether this node is really protected.
 
+mod report;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
-use lastcall_core::text::{printable, span, table};
-use serde_json::json;
+use lastcall_core::config::{Config, Settings};
+use lastcall_core::protocol::Node;
 
+use self::report::Report;
 use super::agent::{host_name, named_node};
 use super::{ClusterArgs, HostArgs, Output, Verdict, print};
+use crate::cloud::azure::arm::Access;
 use crate::cloud::azure::imds::{self, Imds, ImdsError};
-use crate::doctor::{self, ClusterFacts, DoctorFinding, Facts, ImdsFacts, Severity};
+use crate::doctor::{self, Facts, ImdsFacts, RequestedFacts};
 use crate::kubernetes::nodes;
+use crate::observe::webhooks;
 use crate::os::linux::bus;
 
 const IMDS_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,6 +32,12 @@ pub struct Args {
     /// Check a plain VM, with no Kubernetes
     #[arg(long, env = "LASTCALL_STANDALONE", value_parser = clap::builder::BoolishValueParser::new())]
     standalone: bool,
+    /// Check the controller instead, from its pod: its Azure identity, and a write to each pool that changes nothing
+    #[arg(long, conflicts_with = "node")]
+    controller: bool,
+    /// Also send a test message to each webhook
+    #[arg(long)]
+    webhooks: bool,
     /// Where the controller keeps its Lease
     #[arg(long, short, env = "POD_NAMESPACE", default_value = "lastcall")]
     namespace: String,
@@ -45,6 +56,42 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let config = crate::files::load_config(args.config.as_deref())?;
+    let report = if args.controller {
+        check_controller(&args, &config).await?
+    } else {
+        check_node(&args, &config).await?
+    };
+    print(&match args.output {
+        Output::Table => report.text(),
+        Output::Json => format!("{:#}\n", report.json()),
+    });
+    Ok(match report.problems() {
+        0 => Verdict::Fine,
+        _ => Verdict::Finding,
+    })
+}
+
+async fn check_controller(args: &Args, config: &Config) -> anyhow::Result<Report> {
+    let kube = args.cluster.connect().await?;
+    let nodes = nodes::all(&kube).await.context("cannot list the Nodes")?;
+    let settings = config.base();
+    let access = Access::from(args.imds_url.as_str());
+    let facts = RequestedFacts {
+        azure: doctor::azure::gather(&settings.load_balancer, &access, &nodes).await,
+        webhooks: test_webhooks(args, &settings).await,
+        unused_groups: config.unused_groups(nodes.iter().map(|node| &node.labels)),
+    };
+    Ok(Report::of_controller(nodes.len(), &facts))
+}
+
+async fn test_webhooks(args: &Args, settings: &Settings) -> Option<Vec<Result<(), String>>> {
+    if !args.webhooks {
+        return None;
+    }
+    Some(webhooks::send_test(&settings.webhooks).await)
+}
+
+async fn check_node(args: &Args, config: &Config) -> anyhow::Result<Report> {
     let imds = Imds::new(&args.imds_url)?;
     let kube = if args.standalone {
         None
@@ -73,7 +120,28 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             Some(doctor::cluster::gather(kube.as_ref()?, &name, &args.namespace, settings).await)
         },
     );
+    // In a cluster the controller has the Azure identity, and reports on its Lease.
+    let azure = match instance.as_ref().ok().filter(|_| args.standalone) {
+        Some(instance) => {
+            let access = Access {
+                imds_url: args.imds_url.to_string(),
+                environment: instance.environment.clone(),
+            };
+            let vm = Node {
+                provider_id: Some(format!("azure://{}", instance.resource_id)),
+                addresses: instance.addresses.clone(),
+                ..Node::default()
+            };
+            doctor::azure::gather(&settings.load_balancer, &access, &[vm]).await
+        }
+        None => None,
+    };
     let facts = Facts {
+        on_request: RequestedFacts {
+            azure,
+            webhooks: test_webhooks(args, settings).await,
+            unused_groups: Vec::new(),
+        },
         imds: ImdsFacts {
             events_error: events.err(),
             vm_name: Some(instance.map(|instance| instance.name)),
@@ -81,17 +149,9 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         },
         host,
         cluster,
+        config_error: None,
     };
-
-    let findings = doctor::judge(&facts, settings);
-    print(&match args.output {
-        Output::Table => text(&facts, &findings),
-        Output::Json => format!("{:#}\n", as_json(&facts, &findings)),
-    });
-    Ok(match problems(&findings) {
-        0 => Verdict::Fine,
-        _ => Verdict::Finding,
-    })
+    Ok(Report::of_node(&facts, settings))
 }
 
 /// Repeats a request that IMDS throttled or failed. The agent shares the five requests a second
@@ -103,93 +163,4 @@ async fn retry_once<T>(request: impl AsyncFn() -> Result<T, ImdsError>) -> Resul
         answer = request().await;
     }
     answer.map_err(|error| error.to_string())
-}
-
-fn problems(findings: &[DoctorFinding]) -> usize {
-    let severities = findings.iter().map(|finding| finding.kind.severity());
-    severities.filter(|s| *s == Severity::Problem).count()
-}
-
-/// The names and values at the top of the report, which show what was seen.
-fn summary(facts: &Facts) -> Vec<(&'static str, String)> {
-    let unknown = || "unknown".to_owned();
-    let Facts { imds, host, .. } = facts;
-    let logind = host.logind.as_ref().ok();
-    let limit = logind.map(|logind| {
-        let source = match &host.limit_file {
-            Some(winner) if winner.limit == logind.limit => {
-                format!("set by {}", winner.file.display())
-            }
-            Some(winner) => format!(
-                "though {} says {}",
-                winner.file.display(),
-                span(winner.limit)
-            ),
-            None => "from logind.conf or systemd's default".into(),
-        };
-        format!("{}, {source}", span(logind.limit))
-    });
-    let holders = logind.map(|logind| {
-        if logind.lock_holders.is_empty() {
-            "none".into()
-        } else {
-            logind.lock_holders.join(", ")
-        }
-    });
-    let vm = imds.vm_name.clone().and_then(Result::ok);
-    let events = if imds.events_error.is_some() {
-        "unreadable"
-    } else {
-        "readable"
-    };
-    let mut rows = vec![
-        ("vm", vm.unwrap_or_else(unknown)),
-        ("events", events.into()),
-        (
-            "systemd",
-            host.systemd_version.clone().unwrap_or_else(unknown),
-        ),
-        ("locks", holders.unwrap_or_else(unknown)),
-        ("limit", limit.unwrap_or_else(unknown)),
-    ];
-    if let Some(ClusterFacts::Reached(api)) = &facts.cluster {
-        let node = api.node.as_ref().map(|node| node.name.clone());
-        rows.push(("node", node.unwrap_or_else(unknown)));
-        let controller = match &api.controller {
-            Some(Ok(leader)) => leader,
-            Some(Err(_)) => "none",
-            None => "not checked, since its Lease cannot be read from here",
-        };
-        rows.push(("controller", controller.into()));
-    }
-    rows
-}
-
-fn text(facts: &Facts, findings: &[DoctorFinding]) -> String {
-    let rows = summary(facts).into_iter();
-    let mut out = table(&Vec::from_iter(
-        rows.map(|(key, value)| vec![key.into(), value]),
-    ));
-    for DoctorFinding { kind, detail, fix } in findings {
-        out += &format!(
-            "\n{}: {}\n  {}\n  fix: {}\n",
-            kind.severity(),
-            kind.name(),
-            printable(detail),
-            printable(fix)
-        );
-    }
-    out + &match problems(findings) {
-        0 => "\nNo problem found.\n".into(),
-        1 => "\n1 problem.\n".into(),
-        many => format!("\n{many} problems.\n"),
-    }
-}
-
-fn as_json(facts: &Facts, findings: &[DoctorFinding]) -> serde_json::Value {
-    let findings = findings.iter().map(|DoctorFinding { kind, detail, fix }| {
-        json!({"finding": kind.name(), "severity": kind.severity(), "detail": detail, "fix": fix})
-    });
-    let seen = std::collections::BTreeMap::from_iter(summary(facts));
-    json!({"seen": seen, "findings": findings.collect::<Vec<_>>()})
 }

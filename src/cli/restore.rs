@@ -86,8 +86,7 @@ fn is_draining(node: &Node) -> bool {
 }
 
 async fn list(kube: &Kube) -> anyhow::Result<Vec<Node>> {
-    let nodes = crate::kubernetes::list::<nodes::WireNode, Node>(kube, "/api/v1/nodes");
-    nodes.await.context("cannot list the Nodes")
+    nodes::all(kube).await.context("cannot list the Nodes")
 }
 
 /// Says what became of each Node. One that fails does not hold up the rest.
@@ -102,6 +101,12 @@ async fn restore_each(kube: &Kube, nodes: &[Node], decide: fn(&Node) -> Option<E
     while let Some((before, result)) = results.next().await {
         let name = &before.name;
         match result {
+            Ok(after) if protocol::restore(&after).is_some_and(|rest| rest.changes_marks()) => {
+                say(&format!(
+                    "{name}: uncordoned, but admission refuses the removal of lastcall's label or taint"
+                ));
+                failed += 1;
+            }
             Ok(after) => {
                 if protocol::restore(before).is_some() {
                     say(&format!("{name}: restored"));

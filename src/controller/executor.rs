@@ -7,7 +7,7 @@ use lastcall_core::config::Settings;
 use lastcall_core::controller::{Action, Input, Patch, Patched, Ticket};
 use lastcall_core::record::Stage;
 use lastcall_core::turns;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use super::fence::{self, Fencing};
 use super::history_writer::HistoryWriter;
@@ -34,6 +34,8 @@ pub struct Executor {
     /// The thread that judges turns, once it has been started.
     pub topology: Option<TopologyMonitor>,
     pub fencing: Fencing,
+    /// What the Azure identity lacks for `adminState`.
+    pub azure_problems: watch::Sender<Vec<String>>,
     settings: Settings,
     kube: Kube,
     driver: Driver,
@@ -68,6 +70,7 @@ impl Executor {
         let mut executor = Self {
             events,
             fencing,
+            azure_problems: watch::Sender::default(),
             webhooks: Webhooks::start(&settings.webhooks),
             metrics,
             history: HistoryWriter::start(&kube, driver.clone(), namespace, settings.history),
@@ -146,11 +149,23 @@ impl Executor {
     fn connect_azure(&mut self) {
         let uses_azure = self.driver.state().uses_azure();
         let requests = &self.metrics.arm_requests;
-        let problems = &self.metrics.identity_problems;
-        problems.set(0);
+        let (gauge, published) = (
+            self.metrics.identity_problems.clone(),
+            self.azure_problems.clone(),
+        );
+        let report = move |problems: Vec<String>| {
+            gauge.set(problems.len() as i64);
+            published.send_replace(problems);
+        };
+        report(Vec::new());
         self.azure = uses_azure.then(|| {
             let settings = &self.settings.load_balancer;
-            ArmCalls::start(settings, &self.imds_url, requests.clone(), problems.clone())
+            ArmCalls::start(
+                settings,
+                &self.imds_url.as_str().into(),
+                requests.clone(),
+                report,
+            )
         });
     }
 

@@ -8,7 +8,6 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use lastcall_core::controller::election::{DURATION, Election, LEASE_NAME, Lease, Step, TERM};
 use lastcall_core::controller::{Input, Ledger};
-use lastcall_core::protocol::FENCE_PROBLEMS;
 use lastcall_core::text::{clip, segment};
 use lastcall_core::time::Moment;
 use serde_json::json;
@@ -39,8 +38,8 @@ pub struct Elector {
     holding: bool,
     /// The ledger as last read or written.
     ledger: String,
-    /// The leader shows these on the Lease, where `lastcall doctor` can read them.
-    pub fence_problems: Option<watch::Receiver<Vec<String>>>,
+    /// The leader shows these on the Lease, each list under its key, where `lastcall doctor` can read them.
+    pub problems: Vec<(&'static str, watch::Receiver<Vec<String>>)>,
 }
 
 impl Elector {
@@ -60,7 +59,7 @@ impl Elector {
             own_node,
             holding: false,
             ledger: String::new(),
-            fence_problems: None,
+            problems: Vec::new(),
         }
     }
 
@@ -177,13 +176,14 @@ impl Elector {
         spec.renew_time = Some(time);
         let ledger = self.own_ledger();
         annotate(&mut object, LEDGER, Some(&ledger));
-        let problems = self.fence_problems.as_ref();
-        let problems = problems.map(|all| clip(&all.borrow().join("\n"), 4096));
-        annotate(
-            &mut object,
-            FENCE_PROBLEMS,
-            problems.as_deref().filter(|text| !text.is_empty()),
-        );
+        for (key, problems) in &self.problems {
+            let text = clip(&problems.borrow().join("\n"), 4096);
+            annotate(
+                &mut object,
+                key,
+                Some(&*text).filter(|text| !text.is_empty()),
+            );
+        }
         annotate(&mut object, LEAVING, marked.then_some("true"));
         annotate(&mut object, SUCCESSOR, None);
         self.write(&object).await?;

@@ -13,7 +13,7 @@ const REPEAT_ACK_AFTER: Duration = Duration::from_millis(1500);
 /// Sends a patch. After a conflict, the result has the Node as it is now.
 pub async fn send(kube: &Kube, name: &str, patch: &Patch) -> Patched {
     let written = match patch {
-        Patch::Edit(edit) => nodes::edit(kube, name, edit).await,
+        Patch::Edit(edit) => nodes::edit_as_allowed(kube, name, edit).await,
         Patch::Ack { uid, ack } => {
             nodes::set_ack(&kube.repeating(REPEAT_ACK_AFTER), name, uid, ack.as_ref()).await
         }

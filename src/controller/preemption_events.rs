@@ -4,16 +4,16 @@ use jiff::Timestamp;
 use lastcall_core::controller::Preemption;
 use serde::Deserialize;
 
-use crate::kubernetes::Meta;
 use crate::kubernetes::watch::Wire;
 
+/// Anyone may create Events in a namespace of their own, but a Node's are here.
+pub const NAMESPACE: &str = "default";
 /// The field selector for these Events.
 pub const SELECTOR: &str = "reason=PreemptScheduled,involvedObject.kind=Node";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WireEvent {
-    metadata: Meta,
     involved_object: Involved,
     message: String,
     last_timestamp: Option<String>,
@@ -52,8 +52,6 @@ impl From<WireEvent> for Announced {
             .filter_map(|time| time.parse::<Timestamp>().ok())
             .max();
         let Involved { name, uid } = &event.involved_object;
-        // Anyone may create Events in a namespace of their own, but a Node's are in `default`.
-        let seen = seen.filter(|_| event.metadata.namespace == "default");
         Self(seen.and_then(|seen| Preemption::from_event(name, uid, &event.message, seen)))
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use lastcall_core::config::{Config, Settings};
 use lastcall_core::controller::{ControllerState, Role};
+use lastcall_core::protocol::{AZURE_PROBLEMS, FENCE_PROBLEMS};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 
@@ -76,12 +77,20 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let (changed, mut reloads) = mpsc::unbounded_channel();
     let reread = Arc::new(Notify::new());
     if let Some(path) = options.config_path {
-        tokio::spawn(reload(path, reread.clone(), changed));
+        tokio::spawn(reload(
+            path,
+            reread.clone(),
+            options.config.is_partial(),
+            changed,
+        ));
     }
 
     let namespace = &options.namespace;
     let mut elector = Elector::new(&kube, driver.clone(), namespace, identity, options.own_node);
-    elector.fence_problems = Some(executor.fencing.problems());
+    elector.problems = vec![
+        (FENCE_PROBLEMS, executor.fencing.problems()),
+        (AZURE_PROBLEMS, executor.azure_problems.subscribe()),
+    ];
     let work = async {
         loop {
             tokio::select! {
@@ -133,15 +142,22 @@ fn routes(executor: &Executor, driver: Driver, last_turn: Arc<AtomicU64>) -> htt
     })
 }
 
-/// Sends the settings of each good version of the config file.
-async fn reload(path: PathBuf, reread: Arc<Notify>, changed: mpsc::UnboundedSender<Settings>) {
+/// Sends the settings of each usable version of the config file.
+async fn reload(
+    path: PathBuf,
+    reread: Arc<Notify>,
+    is_partial: bool,
+    changed: mpsc::UnboundedSender<Settings>,
+) {
     let mut warnings = WarningLog::default();
-    crate::config_reload::follow(path, reread, |loaded| match loaded {
-        Ok(config) => {
+    crate::config_reload::follow(path, reread, is_partial, |config, error| {
+        if let Some(config) = config {
             warnings.log_new(config.warnings());
             let _ = changed.send(config.base());
         }
-        Err(error) => tracing::error!("the last good settings stay in force: {error}"),
+        if let Some(error) = error {
+            tracing::error!("{error}");
+        }
     })
     .await;
 }

@@ -75,7 +75,12 @@ async fn watch_preemptions(kube: &Kube, driver: &Driver, nodes_listed: &Notify) 
             driver.feed(Input::Preemption(preemption));
         }
     };
-    let scope = Scope::fields(preemption_events::SELECTOR);
+    // The Event repeats every few seconds, so one that falls between two watches is soon made up for.
+    let scope = Scope {
+        namespace: Some(preemption_events::NAMESPACE.into()),
+        lists_once: true,
+        ..Scope::fields(preemption_events::SELECTOR)
+    };
     follow::<WireEvent, _>(kube, scope, |change| match change {
         Change::Listed(events) => events.into_iter().for_each(announce),
         Change::Applied(event) => announce(event),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use lastcall_core::config::{RecoveryMode, Settings};
+use lastcall_core::config::{LoadBalancerMode, RecoveryMode, Settings};
 use lastcall_core::protocol::{self, Marks, Node, Notice, Reason, Source};
 use lastcall_core::text::segment;
 use serde::de::IgnoredAny;
@@ -50,21 +50,32 @@ pub async fn gather(kube: &Kube, name: &str, namespace: &str, settings: &Setting
         leader(kube, namespace),
         has_kured(kube, name)
     );
-    let mark_refusal = match &node {
+    let (mark_refusal, label_refusal) = match &node {
         Some(node) if !denied.iter().any(|d| d == "patch nodes") => {
-            try_mark(kube, node, settings).await
+            refusals(kube, node, settings).await
         }
-        _ => None,
+        _ => (None, None),
+    };
+    let uses_azure = settings.load_balancer.mode == LoadBalancerMode::AdminState;
+    let fences = settings.recovery.mode == RecoveryMode::Fence;
+    // Only the controller has the Azure identity, so it checks that and says on its Lease what it found.
+    let lease = if uses_azure || fences {
+        kube.get(&lease_path(namespace)).await.unwrap_or_default()
+    } else {
+        Value::Null
+    };
+    let reported = |key: &str| {
+        let text = lease["metadata"]["annotations"][key].as_str();
+        text.unwrap_or_default().lines().map(String::from).collect()
     };
     ClusterFacts::Reached(Box::new(ApiFacts {
         node,
         denied,
         mark_refusal,
         controller,
-        fence_problems: match settings.recovery.mode {
-            RecoveryMode::Fence => fence_problems(kube, namespace).await,
-            RecoveryMode::None => Vec::new(),
-        },
+        label_refusal,
+        azure_problems: reported(protocol::AZURE_PROBLEMS),
+        fence_problems: reported(protocol::FENCE_PROBLEMS),
         kured,
     }))
 }
@@ -98,36 +109,49 @@ async fn denied(kube: &Kube, node: &str) -> Vec<String> {
     answers.into_iter().flatten().collect()
 }
 
+/// Why admission refuses a mark that the config asks for, and why it refuses even the draining label.
+async fn refusals(
+    kube: &Kube,
+    node: &Node,
+    settings: &Settings,
+) -> (Option<String>, Option<String>) {
+    let plain = Marks {
+        cordon: true,
+        ..Marks::default()
+    };
+    let Some(why) = try_mark(kube, node, &Marks::of(settings)).await else {
+        return (None, None);
+    };
+    let without_labels = Marks {
+        no_labels: true,
+        ..plain.clone()
+    };
+    if try_mark(kube, node, &plain).await.is_some()
+        && try_mark(kube, node, &without_labels).await.is_none()
+    {
+        return (None, Some(why));
+    }
+    (Some(why), None)
+}
+
 /// Sends the patch that marks the Node as a dry run, since admission judges only writes. Returns
 /// the refusal, if there is one.
-async fn try_mark(kube: &Kube, node: &Node, settings: &Settings) -> Option<String> {
+async fn try_mark(kube: &Kube, node: &Node, marks: &Marks) -> Option<String> {
     let notice = Notice::new(
         "doctor".into(),
         Source::Simulation,
         Reason::SpotEviction,
         Timestamp::now(),
     );
-    let marks = Marks {
-        cordon: true,
-        taint: settings.taint,
-        extra_labels: settings.extra_labels.clone(),
-    };
-    let patch = protocol::mark(node, notice, &marks)?.to_patch();
+    let patch = protocol::mark(node, notice, marks)?.to_patch();
     let path = format!("/api/v1/nodes/{}?dryRun=All", segment(&node.name));
     let error = kube.merge::<IgnoredAny>(&path, &patch).await.err()?;
-    matches!(error.status, Some(400 | 403 | 422)).then_some(error.message)
+    error.is_refusal().then_some(error.message)
 }
 
 fn lease_path(namespace: &str) -> String {
     let namespace = segment(namespace);
     format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/lastcall-controller")
-}
-
-/// Only the controller has the identities that a fence needs, so it checks them and says what it found.
-async fn fence_problems(kube: &Kube, namespace: &str) -> Vec<String> {
-    let lease: Value = kube.get(&lease_path(namespace)).await.unwrap_or_default();
-    let text = lease["metadata"]["annotations"][protocol::FENCE_PROBLEMS].as_str();
-    text.unwrap_or_default().lines().map(String::from).collect()
 }
 
 /// Finds the controller's leader, or why there is none. Returns `None` if the Lease cannot be read.

@@ -12,6 +12,28 @@ pub struct Facts {
     pub host: HostFacts,
     /// A standalone agent has no cluster.
     pub cluster: Option<ClusterFacts>,
+    /// Why the config file is not in force as it stands.
+    pub config_error: Option<String>,
+    pub on_request: RequestedFacts,
+}
+
+/// What only `lastcall doctor` looks at, since it costs requests to others.
+#[derive(Clone, Debug, Default)]
+pub struct RequestedFacts {
+    pub azure: Option<AzureFacts>,
+    /// The result of a test message to each webhook.
+    pub webhooks: Option<Vec<Result<(), String>>>,
+    /// The node groups that apply to no Node.
+    pub unused_groups: Vec<String>,
+}
+
+/// What Resource Manager answered to this process's own identity.
+#[derive(Clone, Debug, Default)]
+pub struct AzureFacts {
+    /// A missing token or right.
+    pub access_problems: Vec<String>,
+    /// The result of writing each pool back as it was, by `balancer/pool`.
+    pub pools: Vec<(String, Result<(), String>)>,
 }
 
 /// What Azure's Instance Metadata Service answered.
@@ -36,6 +58,10 @@ pub struct HostFacts {
     pub systemd_version: Option<String>,
     /// What the kernel runs when the hypervisor asks for a shutdown.
     pub poweroff_command: Option<String>,
+    /// Whether a unit would hold a shutdown that goes round logind.
+    pub has_hold: bool,
+    /// Why the agent could not make that unit.
+    pub hold_error: Option<String>,
     pub bad_units: Vec<Unusable>,
     pub bad_commands: Vec<Unusable>,
     /// Why a standalone agent cannot write to its state directory.
@@ -65,6 +91,10 @@ pub struct ApiFacts {
     pub denied: Vec<String>,
     /// Why admission refused a dry run of the patch that marks the Node as draining.
     pub mark_refusal: Option<String>,
+    /// Why admission refused that patch's labels and taint, although it takes the rest.
+    pub label_refusal: Option<String>,
+    /// What the leader says is wrong with its Azure identity, in mode `adminState`.
+    pub azure_problems: Vec<String>,
     /// The controller's leader, or why there is none.
     pub controller: Option<Result<String, String>>,
     /// What the leader says keeps it from fencing.

@@ -8,6 +8,7 @@ use strum::{Display, IntoStaticStr, VariantArray};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum FindingKind {
+    ConfigInvalid,
     ImdsUnreachable,
     VmNameUnknown,
     VmNameMismatch,
@@ -21,6 +22,9 @@ pub enum FindingKind {
     PermissionMissing,
     MarkRefused,
     NoController,
+    AzureAccessMissing,
+    PoolUnwritable,
+    WebhookFailing,
     FenceRightsMissing,
     FenceVmUnknown,
     KubeletGracefulShutdown,
@@ -28,7 +32,10 @@ pub enum FindingKind {
     CommandUnrunnable,
     StateUnwritable,
     HostRestartUnheld,
+    LabelsRefused,
+    GroupUnused,
     AksAutoDrain,
+    KarpenterRepair,
     Kured,
     PreemptIgnored,
     NothingToStop,
@@ -43,7 +50,10 @@ impl FindingKind {
     pub fn severity(self) -> Severity {
         match self {
             Self::HostRestartUnheld
+            | Self::LabelsRefused
+            | Self::GroupUnused
             | Self::AksAutoDrain
+            | Self::KarpenterRepair
             | Self::Kured
             | Self::PreemptIgnored
             | Self::NothingToStop => Severity::Note,

@@ -10,7 +10,7 @@ use super::facts::{HostFacts, Unusable};
 use crate::blocking::with_timeout;
 use crate::os::linux::bus::Bus;
 use crate::os::linux::units::{Unit, UnitError};
-use crate::os::linux::{access, inhibit_delay, logind, manager};
+use crate::os::linux::{access, inhibit_delay, logind, manager, shutdown_hold};
 
 const POWEROFF_COMMAND: &str = "proc/sys/kernel/poweroff_cmd";
 
@@ -24,13 +24,14 @@ pub async fn gather(
 ) -> HostFacts {
     let files = read_files(root, state_directory, settings).await;
     let limit_file = inhibit_delay::assignments(root).await.pop();
-    let (logind, systemd_version, bad_units) = match bus {
+    let (logind, systemd_version, has_hold, bad_units) = match bus {
         Ok(bus) => tokio::join!(
             logind::state(bus),
             manager::version(bus),
+            shutdown_hold::is_in_place(bus),
             bad_units(bus, settings)
         ),
-        Err(why) => (Err(why), None, Vec::new()),
+        Err(why) => (Err(why), None, false, Vec::new()),
     };
     HostFacts {
         logind,
@@ -38,6 +39,8 @@ pub async fn gather(
         raise_error: None,
         systemd_version,
         poweroff_command: files.poweroff_command,
+        has_hold,
+        hold_error: None,
         bad_units,
         bad_commands: files.bad_commands,
         state_error: files.state_error,

@@ -7,7 +7,7 @@ use lastcall_core::config::{EventAction, RecoveryMode, Settings};
 use lastcall_core::fence::known_vm;
 use lastcall_core::text::span;
 
-use super::facts::{ApiFacts, ClusterFacts, Facts, HostFacts, ImdsFacts, Unusable};
+use super::facts::{ApiFacts, ClusterFacts, Facts, HostFacts, ImdsFacts, RequestedFacts, Unusable};
 use super::finding::{DoctorFinding, FindingKind, Severity};
 use crate::os::linux::inhibit_delay::DROP_IN;
 use crate::os::linux::logind::LogindState;
@@ -33,7 +33,14 @@ impl Findings {
 
 /// Returns every finding: the problems first, and then the notes.
 pub fn judge(facts: &Facts, settings: &Settings) -> Vec<DoctorFinding> {
-    let mut found = Findings::default();
+    let mut found = Findings(judge_requested(&facts.on_request));
+    if let Some(why) = &facts.config_error {
+        found.add(
+            FindingKind::ConfigInvalid,
+            why,
+            "correct the file; `lastcall config` checks it, and with --values a chart's values",
+        );
+    }
     let api = match &facts.cluster {
         Some(ClusterFacts::Reached(api)) => Some(&**api),
         _ => None,
@@ -65,6 +72,53 @@ pub fn judge(facts: &Facts, settings: &Settings) -> Vec<DoctorFinding> {
     }
     found.0.sort_by_key(|finding| finding.kind);
     found.0
+}
+
+/// The findings about Azure, the webhooks and the node groups.
+pub fn judge_requested(facts: &RequestedFacts) -> Vec<DoctorFinding> {
+    let mut found = Findings::default();
+    if let Some(azure) = &facts.azure {
+        azure_access(&mut found, &azure.access_problems);
+        for (pool, result) in &azure.pools {
+            if let Err(why) = result {
+                found.add(
+                    FindingKind::PoolUnwritable,
+                    format!("no node can be taken out of the pool {pool}: {why}"),
+                    "do as that message says, or leave the pool out with `loadBalancer.pools`",
+                );
+            }
+        }
+    }
+    for (index, result) in facts.webhooks.iter().flatten().enumerate() {
+        if let Err(why) = result {
+            found.add(
+                FindingKind::WebhookFailing,
+                format!("a test message to webhooks[{index}] failed: {why}"),
+                "correct its URL and format, and let this process reach it",
+            );
+        }
+    }
+    for group in &facts.unused_groups {
+        found.add(
+            FindingKind::GroupUnused,
+            format!("the node group {group} applies to no Node"),
+            "unless its pool is empty for now, compare its `matchLabels` with `kubectl get nodes --show-labels`",
+        );
+    }
+    found.0
+}
+
+fn azure_access(found: &mut Findings, problems: &[String]) {
+    if !problems.is_empty() {
+        found.add(
+            FindingKind::AzureAccessMissing,
+            format!(
+                "nodes may stay in their load balancers: {}",
+                problems.join(". Also, ")
+            ),
+            "grant what is named; docs/load-balancer.md has the role and the identity",
+        );
+    }
 }
 
 /// Whether the cluster's facts, taken alone, show no problem.
@@ -122,10 +176,15 @@ fn shutdown(found: &mut Findings, host: &HostFacts, settings: &Settings) {
     }
 
     let version = host.systemd_version.as_deref().and_then(major_version);
-    let Some(version) = version.filter(|version| *version < HONOURS_LOCK) else {
+    let Some(version) = version.filter(|version| *version < HONOURS_LOCK && !host.has_hold) else {
         return;
     };
-    let upgrade = format!("move to an image with systemd {HONOURS_LOCK} or later");
+    let fix = match &host.hold_error {
+        Some(why) => format!(
+            "let the agent make a unit that holds such a shutdown ({why}), or move to systemd {HONOURS_LOCK} or later"
+        ),
+        None => "start the agent, as root, which makes a unit that holds such a shutdown".into(),
+    };
     if host
         .poweroff_command
         .as_ref()
@@ -134,13 +193,13 @@ fn shutdown(found: &mut Findings, host: &HostFacts, settings: &Settings) {
         found.add(
             FindingKind::HostRestartUnheld,
             format!("systemd {version} ignores the lock when Azure restarts the VM; only the Reboot event before it starts a drain"),
-            upgrade,
+            fix,
         );
     } else {
         found.add(
             FindingKind::SystemdTooOld,
             format!("systemd {version} ignores the lock when Azure stops or restarts the VM"),
-            format!("{upgrade}; or, for stops alone, set the sysctl kernel.poweroff_cmd to \"/bin/systemctl poweroff\""),
+            fix,
         );
     }
 }
@@ -260,17 +319,36 @@ fn inside_cluster(found: &mut Findings, api: &ApiFacts, settings: &Settings) {
             "start `lastcall controller`, or set `ack: {required: false}`",
         );
     }
-    if let Some(node) = &api.node
-        && node.labels.contains_key("kubernetes.azure.com/cluster")
-    {
+    if let Some(why) = &api.label_refusal {
         found.add(
-            FindingKind::AksAutoDrain,
-            "AKS also drains this node on Preempt and Redeploy, in no set order",
-            "none is needed: lastcall waits for pods that AKS stops first, and reports them as stopped by another",
+            FindingKind::LabelsRefused,
+            format!("a drain cordons the Node and writes its notice, but can add no label or taint: {why}"),
+            "none is needed, unless another tool watches the draining label, or the config asks for a label, a taint or fencing",
         );
     }
+    azure_access(found, &api.azure_problems);
+    other_drainers(found, api);
     if settings.recovery.mode == RecoveryMode::Fence {
         fencing(found, api);
+    }
+}
+
+fn other_drainers(found: &mut Findings, api: &ApiFacts) {
+    let label = |key: &str| api.node.as_ref()?.labels.get(key);
+    let is_aks = label("kubernetes.azure.com/cluster").is_some();
+    if is_aks {
+        found.add(
+            FindingKind::AksAutoDrain,
+            "AKS also drains this node on Preempt and Redeploy. A pod that it reaches first stops out of priority order, and without waiting for its replacement or the load balancer",
+            "AKS has no switch for that. Its evictions respect a PodDisruptionBudget, so give one to each workload that must wait",
+        );
+    }
+    if is_aks && label("karpenter.sh/capacity-type").is_some_and(|kind| kind == "spot") {
+        found.add(
+            FindingKind::KarpenterRepair,
+            "on AKS's Spot signal, node auto-provisioning deletes every pod here at once, with 1s of grace and past its budget",
+            "let pods that need their grace tolerate the taint karpenter.sh/disrupted, which Karpenter then leaves to lastcall; or run them in an ordinary Spot node pool",
+        );
     }
     if api.kured {
         found.add(

@@ -142,6 +142,11 @@ impl ApiError {
         self.status == Some(status)
     }
 
+    /// Whether admission or authorization refused a write, which sending it again will not mend.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.status, Some(400 | 403 | 422))
+    }
+
     /// Whether the API server says that the object does not exist. A proxy's 404 does not.
     pub fn is_not_found(&self) -> bool {
         self.is(404) && self.names_object

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use lastcall_core::config::Config;
 use lastcall_core::protocol::{
     ACK, Ack, ComingEvents, Edit, FIELD_MANAGER, Fence, HOLDS, Holds, KnownVm, Node, Notice,
     Stored, Taint, Turn,
 };
+use lastcall_core::selector::Labels;
 use lastcall_core::text::segment;
 use serde::Deserialize;
 use serde_json::json;
@@ -27,11 +29,33 @@ pub async fn get(kube: &Kube, name: &str) -> Result<Node, ApiError> {
     kube.get::<WireNode>(&path(name)).await.map(Node::from)
 }
 
+pub async fn all(kube: &Kube) -> Result<Vec<Node>, ApiError> {
+    super::list::<WireNode, Node>(kube, "/api/v1/nodes").await
+}
+
+/// The names of the config's node groups that apply to no Node.
+pub async fn unused_groups(kube: &Kube, config: &Config) -> Result<Vec<String>, ApiError> {
+    if config.group_names().is_empty() {
+        return Ok(Vec::new());
+    }
+    let keep_labels = |all: &mut Vec<Labels>, node: WireNode| all.push(node.metadata.labels);
+    let labels = super::list::for_each(kube, "/api/v1/nodes", keep_labels).await?;
+    Ok(config.unused_groups(&labels))
+}
+
 /// Fails with 409 if the Node has changed since `edit` was worked out.
 pub async fn edit(kube: &Kube, name: &str, edit: &Edit) -> Result<Node, ApiError> {
     let path = format!("{}?fieldManager={FIELD_MANAGER}", path(name));
     let written = kube.merge::<WireNode>(&path, &edit.to_patch()).await;
     written.map(Node::from)
+}
+
+/// As [`edit`], but if admission refuses the labels or taints, makes the rest of the edit.
+pub async fn edit_as_allowed(kube: &Kube, name: &str, whole: &Edit) -> Result<Node, ApiError> {
+    match (edit(kube, name, whole).await, whole.without_labels()) {
+        (Err(error), Some(rest)) if error.is_refusal() => edit(kube, name, &rest).await,
+        (result, _) => result,
+    }
 }
 
 /// Makes the edit that `decide` works out, if any, working it out again after each conflict.
@@ -44,7 +68,7 @@ pub async fn update(
     let mut node = node.clone();
     let mut attempt = 1;
     while let Some(change) = decide(&node) {
-        match edit(kube, &node.name, &change).await {
+        match edit_as_allowed(kube, &node.name, &change).await {
             Err(error) if error.is(409) && attempt < ATTEMPTS => attempt += 1,
             result => return result,
         }

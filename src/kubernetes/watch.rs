@@ -59,6 +59,9 @@ pub struct Scope {
     pub longest_retry: Option<Duration>,
     /// How long one watch request lasts, where a dead one must be noticed sooner than usual.
     pub watch_seconds: Option<u32>,
+    /// Only changes matter, so after the first list an expired watch starts again from the present.
+    /// This is for Events, which have no watch cache: each list of them is a scan of etcd.
+    pub lists_once: bool,
 }
 
 impl Scope {
@@ -105,6 +108,8 @@ pub async fn run_as<W: Wire, V: From<W>>(
     let mut watcher = Watcher {
         kube,
         url: scope.url::<W::Api>(),
+        lists_once: scope.lists_once,
+        has_listed: false,
         watch_seconds: scope.watch_seconds.unwrap_or(WATCH_SECONDS),
         longest_retry: scope.longest_retry.unwrap_or(LONGEST_RETRY),
         urgent: Urgency(scope.urgent),
@@ -136,6 +141,8 @@ enum State<V> {
 struct Watcher {
     kube: Kube,
     url: String,
+    lists_once: bool,
+    has_listed: bool,
     watch_seconds: u32,
     longest_retry: Duration,
     urgent: Urgency,
@@ -149,7 +156,12 @@ struct Watcher {
 impl Watcher {
     fn list<V>(&self, quiet_watch: Option<Events>) -> State<V> {
         State::Listing {
-            events: stream::follow(self.kube.client(), self.url.clone(), self.watch_seconds),
+            events: stream::follow(
+                self.kube.client(),
+                self.url.clone(),
+                self.watch_seconds,
+                self.lists_once && self.has_listed,
+            ),
             objects: Vec::new(),
             quiet_watch,
         }
@@ -217,6 +229,7 @@ impl Watcher {
                 quiet_watch,
             });
         }
+        self.has_listed = true;
         emit(Change::Listed(objects));
         Ok(State::Watching(events))
     }

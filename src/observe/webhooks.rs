@@ -19,6 +19,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 /// A message is dropped at this age. Slack takes one message a second, so a wave of evictions needs
 /// this long to get through.
 const MAX_AGE: Duration = Duration::from_mins(20);
+const TEST_LIMIT: Duration = Duration::from_secs(15);
 const QUEUE_BYTES: usize = 8 << 20;
 
 /// Counts messages by their outcome.
@@ -157,6 +158,19 @@ fn count_outcome(index: usize, result: Result<(), String>, deliveries: &Deliveri
     if let Err(why) = result {
         tracing::warn!("a message to webhooks[{index}] was dropped: {why}");
     }
+}
+
+/// Sends each webhook a message that says it is a test, and gives the results in the config's order.
+pub async fn send_test(webhooks: &[Webhook]) -> Vec<Result<(), String>> {
+    let client = delivery::client().map_err(|error| causes(&error));
+    let send = async |webhook: &Webhook| {
+        let body = message::test_body(webhook.format).to_string();
+        let delivery = delivery::deliver(client.as_ref()?, &webhook.target, &body);
+        timeout(TEST_LIMIT, delivery)
+            .await
+            .map_err(|_| "it does not take the message in time")?
+    };
+    join_all(webhooks.iter().map(send)).await
 }
 
 /// Writes the record's one log line.

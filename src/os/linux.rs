@@ -13,5 +13,6 @@ pub mod manager;
 pub mod notify;
 pub mod private_file;
 pub mod process;
+pub mod shutdown_hold;
 pub mod signals;
 pub mod units;

@@ -2,6 +2,7 @@
 
 mod api_faults;
 mod approval;
+mod bad_config;
 mod budgets;
 mod changed_events;
 mod commands;

@@ -1,5 +1,7 @@
 //! The controller. It acts on every Node, so each of these tests has a cluster of its own.
 
+mod doctor;
+mod events_watch;
 mod history;
 mod identity;
 mod last_backend;

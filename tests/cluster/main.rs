@@ -2,6 +2,7 @@
 //! Run it with `scripts/test cluster [FILTER]`.
 
 mod agent;
+mod aks;
 mod check;
 mod config_warnings;
 mod controller;

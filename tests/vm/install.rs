@@ -104,6 +104,13 @@ async fn an_uninstall_lets_a_drain_finish(stage: &Stage) {
         .kubectl(&["get", kinds, "-A", "-o", "name"])
         .await;
     assert!(!left.contains("lastcall"), "{left}");
+    assert_eq!(
+        stage
+            .vm
+            .exec("systemctl list-units --all --no-legend 'lastcall*'")
+            .await,
+        ""
+    );
     stage.imds.remove(&event.id);
 }
 

@@ -5,6 +5,7 @@ mod cluster_ip;
 mod faults;
 mod fence;
 mod install;
+mod old_systemd;
 mod plain;
 mod power_button;
 mod preempt;

@@ -114,8 +114,7 @@ impl AgentState {
         };
         let marks = Marks {
             cordon: !self.options.standalone,
-            taint: self.settings.taint,
-            extra_labels: self.settings.extra_labels.clone(),
+            ..Marks::of(&self.settings)
         };
         let with_items = |outline| drain.with_items(outline, &self.seen);
         self.marks.mark(step, node, outline, with_items, marks);

@@ -35,6 +35,9 @@ pub struct MarkWriter {
     /// The API server refused these parts of the mark, so the rest is written without them.
     taint_refused: bool,
     labels_refused: bool,
+    /// The last write was refused and had a label, so the next has none. AKS's Deployment Safeguards
+    /// refuse every label and taint.
+    no_labels: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -43,9 +46,12 @@ enum Write {
         notice: Box<Notice>,
         with_taint: bool,
         with_labels: bool,
+        changes_a_label: bool,
     },
     Notice,
-    Restore,
+    Restore {
+        can_do_less: bool,
+    },
 }
 
 impl MarkWriter {
@@ -62,7 +68,7 @@ impl MarkWriter {
     }
 
     pub fn is_restoring(&self) -> bool {
-        matches!(self.in_flight, Some(Write::Restore))
+        matches!(self.in_flight, Some(Write::Restore { .. }))
     }
 
     /// Whether the Node has yet to get the drain's latest state.
@@ -105,6 +111,7 @@ impl MarkWriter {
             return;
         }
         marks.taint &= !self.taint_refused;
+        marks.no_labels = self.no_labels;
         if self.labels_refused {
             marks.extra_labels.clear();
         }
@@ -138,6 +145,7 @@ impl MarkWriter {
                 notice: notice.into(),
                 with_taint: marks.taint,
                 with_labels: !marks.extra_labels.is_empty(),
+                changes_a_label: !edit.labels.is_empty(),
             };
             self.send(step, edit, write);
         }
@@ -152,7 +160,11 @@ impl MarkWriter {
 
     pub fn restore(&mut self, step: &mut Step, node: &Node) {
         if let Some(edit) = protocol::restore(node) {
-            self.send(step, edit, Write::Restore);
+            let (edit, can_do_less) = match edit.without_labels() {
+                Some(less) if self.no_labels => (less, false),
+                less => (edit, less.is_some()),
+            };
+            self.send(step, edit, Write::Restore { can_do_less });
         }
     }
 
@@ -176,7 +188,7 @@ impl MarkWriter {
         match write {
             Write::Mark { notice, .. } => self.written = Some((*notice, now)),
             Write::Notice => {}
-            Write::Restore => return Some(Observation::Restored),
+            Write::Restore { .. } => return Some(Observation::Restored),
         }
         None
     }
@@ -206,7 +218,21 @@ impl MarkWriter {
                     Some(format!("{why}; going on without `extraLabels`"))
                 }
             }
+            (
+                WriteError::Refused(why),
+                Write::Mark {
+                    changes_a_label: true,
+                    ..
+                }
+                | Write::Restore { can_do_less: true },
+            ) => {
+                self.no_labels = true;
+                (!self.has_reported_failure)
+                    .then(|| format!("{why}; going on without changing a label"))
+            }
             (WriteError::Refused(why) | WriteError::Failed(why), _) => {
+                // If a write with no label is refused too, the label was not the cause.
+                self.no_labels &= !matches!(error, WriteError::Refused(_));
                 self.retry_at = now + RETRY.saturating_mul(self.failures).min(LONGEST_RETRY);
                 let is_first = !std::mem::replace(&mut self.has_reported_failure, true);
                 is_first.then(|| why.clone())

@@ -46,3 +46,8 @@ impl ArmError {
         }
     }
 }
+
+/// What someone can do whose NIC-based pool takes no `adminState`.
+pub const NIC_POOL_CHOICES: &str = "Either set loadBalancer.mode to none and give serving pods a preStop sleep, \
+    or move to IP-based pools (on AKS, nodeIP). That move interrupts traffic and rules out Private Link Service, \
+    and AKS does not support direct changes to its load balancer";

@@ -10,7 +10,7 @@ use super::ids::BalancerId;
 use super::pass::Pass;
 use super::pool::{AdminState, Pool, Provisioning};
 use super::pool_plan::{EntryState, PoolPlan};
-use super::pool_writes::{IDLE_READ, PoolWrites};
+use super::pool_writes::PoolWrites;
 use super::retry::Retry;
 use super::scope::allows;
 use crate::config;
@@ -323,16 +323,16 @@ impl LoadBalancer {
 
     fn read_interval(&self, plans: &[PoolPlan], pass: &Pass) -> Duration {
         let intervals = plans.iter().filter_map(|plan| {
-            Some(
-                self.writes
-                    .get(&plan.pool.name)?
-                    .read_interval(pass.alarm.now(), plan),
-            )
+            Some(self.writes.get(&plan.pool.name)?.read_interval(
+                pass.alarm.now(),
+                plan,
+                pass.cluster.role,
+            ))
         });
         intervals
             .min()
             .filter(|_| pass.leading)
-            .unwrap_or(IDLE_READ)
+            .unwrap_or(pass.cluster.role.idle_read())
     }
 
     fn send_read(&mut self, pass: &mut Pass) {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::ids::{Group, Owner};
 use super::pool::Entry;
@@ -17,6 +18,22 @@ pub enum Role {
     Cluster,
     /// One plain VM. Other entries count as usable, and the agent keeps the notice and the record.
     Standalone,
+}
+
+impl Role {
+    /// How often a load balancer is read while no node is marked. A controller's reads keep its connection
+    /// warm. Plain VMs each read for themselves, and hundreds share one subscription's quota.
+    pub(super) fn idle_read(self) -> Duration {
+        match self {
+            Self::Cluster => Duration::from_secs(30),
+            Self::Standalone => Duration::from_mins(10),
+        }
+    }
+
+    /// The same for the list of a resource group's load balancers.
+    pub(super) fn idle_list(self) -> Duration {
+        self.idle_read() * 2
+    }
 }
 
 /// For each `Local` Service, by `namespace/name`, the nodes that have a ready endpoint.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::arm_error::{ArmError, ArmErrorKind};
+use super::arm_error::{ArmError, ArmErrorKind, NIC_POOL_CHOICES};
 use super::calls::Output;
 use super::members::Role;
 use super::pass::Pass;
@@ -13,9 +13,11 @@ use super::retry::Retry;
 use crate::reconciler::{NodeRef, Observation, Ticket};
 use crate::time::Moment;
 
-/// Reads keep the connection warm, and find a `Down` that someone else has overwritten.
-pub const IDLE_READ: Duration = Duration::from_secs(30);
 const MARKED_READ: Duration = Duration::from_secs(5);
+/// The cloud provider rewrites a pool when Nodes change, as they do in a drain, and may undo a `Down`.
+/// So the pool is read this often for the first minutes of a mark.
+const WATCHFUL_READ: Duration = Duration::from_secs(1);
+const WATCHFUL_FOR: Duration = Duration::from_mins(3);
 const QUICK_READ: Duration = Duration::from_millis(250);
 /// How long someone else's operation is waited for before a write is tried anyway.
 const YIELD_FOR: Duration = Duration::from_secs(2);
@@ -113,8 +115,9 @@ impl PoolWrites {
         } else {
             ArmError::new(
                 ArmErrorKind::Refused,
-                "Azure accepts the write, but adminState does not take effect; \
-                 if the pool is NIC-based, switch to IP-based pools",
+                format!(
+                    "Azure accepts the write, but adminState does not take effect, as may be so for a NIC-based pool. {NIC_POOL_CHOICES}"
+                ),
             )
         };
         self.failed(now, &error, out);
@@ -140,15 +143,18 @@ impl PoolWrites {
     }
 
     /// How often the leader reads the pool while no write is due.
-    pub fn read_interval(&self, now: Moment, plan: &PoolPlan) -> Duration {
+    pub fn read_interval(&self, now: Moment, plan: &PoolPlan, role: Role) -> Duration {
+        let mut marks = plan.marked.iter().filter_map(|(member, _)| member.mark);
+        let is_fresh = role == Role::Cluster && marks.any(|mark| now < mark.since + WATCHFUL_FOR);
         let is_involved = !plan.marked.is_empty() || !plan.changes.is_empty();
         match self.updating_since {
             Some(since) if is_involved || self.unconfirmed.is_some() => {
                 Duration::from_millis(now.ms_since(since).div_ceil(10))
                     .clamp(QUICK_READ, MARKED_READ)
             }
+            _ if is_fresh => WATCHFUL_READ,
             _ if is_involved => MARKED_READ,
-            _ => IDLE_READ,
+            _ => role.idle_read(),
         }
     }
 }

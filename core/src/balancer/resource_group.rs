@@ -14,7 +14,6 @@ use crate::config;
 use crate::reconciler::Ticket;
 use crate::time::Moment;
 
-const IDLE_LIST: Duration = Duration::from_secs(60);
 /// A wave of marks shares its lists.
 const LIST_GAP: Duration = Duration::from_millis(500);
 
@@ -142,7 +141,7 @@ impl ResourceGroup {
             Some(listed) if has_doubt || (pass.leading && listed.ticket < pass.latest_mark) => {
                 listed.at + LIST_GAP
             }
-            Some(listed) => listed.at + IDLE_LIST,
+            Some(listed) => listed.at + pass.cluster.role.idle_list(),
             None => Moment(0),
         };
         if self.in_flight.is_none() && pass.alarm.reached(due.max(self.retry.until())) {

@@ -71,6 +71,8 @@ pub enum Reply {
     Conflict(Box<Node>),
     Pods(Vec<Pod>),
     PodsRemoved,
+    /// Admission refused a write that changes the Node's taints.
+    TaintRefused(String),
     Failed(String),
 }
 

@@ -4,14 +4,14 @@
 //!    provider strips the taint from a Ready node, so this comes first. It may then delete the Node
 //!    at any moment, which loses the taint. A disk that is not in use is detached even so.
 //! 2. The taint keeps the pods' replacements off the node.
-//! 3. The pods are removed, even if the Node has gone by then.
+//! 3. The pods are removed, even if the Node has gone by then, or admission refuses the taint.
 
 use super::proof::Proof;
 use crate::protocol::{Edit, Fence, Node, OUT_OF_SERVICE};
 
 pub enum Step {
-    MarkNotReady(Fence),
-    Taint(Edit),
+    MarkNotReady(Box<Fence>),
+    Taint(Box<Edit>),
     RemovePods,
 }
 
@@ -21,20 +21,20 @@ pub fn standing_fence(node: &Node) -> Option<&Fence> {
     node.fence.get().filter(stands)
 }
 
-pub fn next(node: &Node, is_deleted: bool, proof: &Proof) -> Step {
+pub fn next(node: &Node, can_taint: bool, proof: &Proof) -> Step {
     let Some(fence) = standing_fence(node) else {
-        return Step::MarkNotReady(new_fence(node, proof));
+        return Step::MarkNotReady(new_fence(node, proof).into());
     };
     let mut taints = node.taints.iter();
     let is_tainted = taints.any(|t| t.key == OUT_OF_SERVICE && t.effect == "NoExecute");
-    if is_tainted || is_deleted {
+    if is_tainted || !can_taint {
         return Step::RemovePods;
     }
     let taints = node.taints.iter().cloned().chain([fence.taint()]);
-    Step::Taint(Edit {
+    Step::Taint(Box::new(Edit {
         taints: Some(taints.collect()),
         ..Edit::of(node)
-    })
+    }))
 }
 
 fn new_fence(node: &Node, proof: &Proof) -> Fence {

@@ -45,6 +45,8 @@ pub struct WatchedNode {
     known_since: Moment,
     /// The limit on fences allows none before this.
     limited_until: Moment,
+    /// AKS's Deployment Safeguards refuse every taint. The pods are removed all the same.
+    is_taint_refused: bool,
     pending: Option<Pending>,
     backoff: Backoff,
     /// The last reason that was given, so that it is not given again.
@@ -96,6 +98,7 @@ impl WatchedNode {
             vain_reads: 0,
             known_since: now,
             limited_until: now,
+            is_taint_refused: false,
             pending: None,
             backoff: Backoff::default(),
             last_said: String::new(),
@@ -115,6 +118,7 @@ impl WatchedNode {
             self.last_sign = now;
             self.new_vm = None;
             self.beats_since_off = None;
+            self.is_taint_refused = false;
             self.vain_reads = 0;
         } else if node.ready && standing_fence(&old).is_some() {
             self.problem(
@@ -205,7 +209,8 @@ impl WatchedNode {
         limit: &mut FenceLimit,
         alarm: &mut Alarm,
     ) -> Want {
-        let call = match steps::next(&self.node, self.is_deleted, proof) {
+        let can_taint = !self.is_deleted && !self.is_taint_refused;
+        let call = match steps::next(&self.node, can_taint, proof) {
             Step::MarkNotReady(_) if self.is_deleted => {
                 self.forget_evidence();
                 return Want::Nothing;
@@ -222,10 +227,10 @@ impl WatchedNode {
                 }
                 Call::MarkNotReady {
                     resource_version: self.node.resource_version.clone(),
-                    fence: Box::new(fence),
+                    fence,
                 }
             }
-            Step::Taint(edit) => Call::Edit(Box::new(edit)),
+            Step::Taint(edit) => Call::Edit(edit),
             Step::RemovePods => self.removal.take().map_or(Call::ListPods, Call::RemovePods),
         };
         Want::Call(call, Some(proof.until()))
@@ -333,7 +338,11 @@ impl WatchedNode {
                     }
                 }
             }
-            Reply::Failed(why) => {
+            Reply::TaintRefused(why) if on_success.is_none() => {
+                self.is_taint_refused = true;
+                self.problem(format!("going on without the out-of-service taint: {why}"));
+            }
+            Reply::TaintRefused(why) | Reply::Failed(why) => {
                 self.backoff.fail(now.mono, LONGEST_RETRY);
                 self.problem(why);
             }

@@ -7,12 +7,15 @@ use crate::text::clip;
 
 const TEXT_BYTES: usize = 400;
 
+/// Chooses the elements of a list that one step may drop.
+type IsDropped = fn(&Value) -> bool;
+
 /// Drops what tells least until the record fits. There is no text if it cannot be made to.
 pub(super) fn trim(mut record: Value) -> Option<String> {
     clip_texts(&mut record);
     // The margin is for the digits of `omitted`, and for lists whose last element has no comma.
     let mut excess = (record.to_string().len() + 16).saturating_sub(RECORD_BYTES);
-    let steps: [(&str, fn(&Value) -> bool); 8] = [
+    let steps: [(&str, IsDropped); 8] = [
         ("/impact/services", |service| service["darkMs"] == 0),
         ("/items", |item| item["verdict"] == "clean"),
         ("/impact/workloads", |it| !it["wholeMs"].is_null()),

@@ -46,6 +46,25 @@ impl Edit {
         !self.labels.is_empty() || self.unschedulable.is_some() || self.taints.is_some()
     }
 
+    /// The rest of an edit that changes labels or taints, for when admission refuses those. A fence has
+    /// no such rest, since its record is what says whose the taint is.
+    pub fn without_labels(&self) -> Option<Self> {
+        if (self.labels.is_empty() && self.taints.is_none()) || self.fence.is_some() {
+            return None;
+        }
+        let mut rest = Self {
+            labels: BTreeMap::new(),
+            taints: None,
+            ..self.clone()
+        };
+        if let Some(Some(notice)) = &mut rest.notice {
+            let added = &mut notice.added;
+            added.labels.retain(|key, _| !self.labels.contains_key(key));
+            added.taint &= self.taints.is_none();
+        }
+        rest.unless_empty()
+    }
+
     pub(super) fn unless_empty(self) -> Option<Self> {
         (self.changes_marks() || self.notice.is_some() || self.ack.is_some()).then_some(self)
     }

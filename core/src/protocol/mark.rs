@@ -5,6 +5,7 @@ use super::edit::Edit;
 use super::node::Node;
 use super::notice::Notice;
 use super::taint::Taint;
+use crate::config::Settings;
 use crate::selector::Labels;
 
 /// What to put on a Node besides the notice and the draining label.
@@ -13,6 +14,20 @@ pub struct Marks {
     pub cordon: bool,
     pub taint: bool,
     pub extra_labels: Labels,
+    /// Add no label and no taint at all, for a cluster whose admission refuses them.
+    pub no_labels: bool,
+}
+
+impl Marks {
+    /// The marks of a whole drain under these settings.
+    pub fn of(settings: &Settings) -> Self {
+        Self {
+            cordon: true,
+            taint: settings.taint,
+            extra_labels: settings.extra_labels.clone(),
+            no_labels: false,
+        }
+    }
 }
 
 /// The edit that leaves `notice` and `marks` on `node`, if they are not there already.
@@ -28,7 +43,7 @@ pub fn mark(node: &Node, mut notice: Notice, marks: &Marks) -> Option<Edit> {
     for (key, value) in marks.extra_labels.iter().chain([draining]) {
         let current = node.labels.get(key);
         let free = current.is_none() || current == added.labels.get(key);
-        if free && current != Some(value) {
+        if free && current != Some(value) && !marks.no_labels {
             edit.labels.insert(key.clone(), Some(value.clone()));
             added.labels.insert(key.clone(), value.clone());
         }
@@ -41,6 +56,7 @@ pub fn mark(node: &Node, mut notice: Notice, marks: &Marks) -> Option<Edit> {
     // Without a notice, lastcall's taint is known by its label's value, so the two change together.
     let follows_label = added.taint && present.is_some() && edit.labels.contains_key(DRAINING);
     if (marks.taint || follows_label)
+        && !marks.no_labels
         && present.is_none_or(|taint| added.taint && taint.value != reason)
     {
         let mut taints = node.other_taints();

@@ -27,8 +27,49 @@ true
 {{- end -}}
 {{- end }}
 
+{{/* Refuses a map of phases that names one that does not exist, which no schema can see. Takes the path, the
+settings that hold the map, and the names of the phases that it changes. */}}
+{{- define "lastcall.checkPhases" -}}
+{{- $path := index . 0 -}}
+{{- $phases := (index . 1).phases -}}
+{{- $names := index . 2 -}}
+{{- if and $names (kindIs "map" $phases) -}}
+  {{- $known := regexReplaceAll "[-_]" (join " " $names | lower) "" | splitList " " -}}
+  {{- range $name, $_ := $phases -}}
+    {{- if not (has (regexReplaceAll "[-_]" (lower $name) "") $known) -}}
+      {{- fail (printf "%s.phases: there is no phase %q, only %s; a map changes phases by name, and new phases need a list" $path $name (join ", " $names)) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}
+
+{{- define "lastcall.checkConfig" -}}
+{{- $names := list "normal" "high" "critical" -}}
+{{- include "lastcall.checkPhases" (list "config" . $names) -}}
+{{- $list := .shutdownGracePeriodByPodPriority | default .phases -}}
+{{- if kindIs "slice" $list -}}
+  {{- $names = list -}}
+  {{- range $index, $phase := $list -}}
+    {{- if or (hasKey $phase "priority") (hasKey $phase "shutdownGracePeriodSeconds") -}}
+      {{- $names = append $names (printf "priority-%d" (int64 $phase.priority)) -}}
+    {{- else -}}
+      {{- $names = append $names ($phase.name | default (printf "phase-%d" (add1 $index))) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- $seen := list -}}
+{{- range $index, $group := .nodeGroups -}}
+  {{- include "lastcall.checkPhases" (list (printf "config.nodeGroups[%d]" $index) $group $names) -}}
+  {{- if and $group.name (has $group.name $seen) -}}
+    {{- fail (printf "config.nodeGroups: two groups are named %s" $group.name) -}}
+  {{- end -}}
+  {{- $seen = append $seen $group.name -}}
+{{- end -}}
+{{- end }}
+
 {{- define "lastcall.config" -}}
 {{- $config := deepCopy (.Values.config | default dict) -}}
+{{- include "lastcall.checkConfig" $config -}}
 {{- if not .Values.controller.enabled -}}
   {{- if eq (dig "mode" "none" ($config.loadBalancer | default dict) | lower) "adminstate" -}}
     {{- fail "config.loadBalancer.mode: adminState needs the controller; set controller.enabled=true" -}}
@@ -71,6 +112,8 @@ imagePullSecrets:
   valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
 - name: LASTCALL_CONFIG
   value: /etc/lastcall/config.yaml
+- name: LASTCALL_ON_BAD_CONFIG
+  value: continue
 - name: LASTCALL_LISTEN
   value: "0.0.0.0:{{ $values.port }}"
 - name: LASTCALL_LOG_FORMAT

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{list, restore_each, say, verdict};
 use crate::balancer::restore_all;
-use crate::cli::Verdict;
+use crate::cli::{OnBadConfig, Verdict};
 use crate::cloud::azure::imds;
 use crate::kubernetes::{Kube, installed_config, nodes};
 
@@ -41,6 +41,16 @@ pub struct Options {
     /// The controller's config, to put Nodes back into their load balancers
     #[arg(long, env = "LASTCALL_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// What to do if that file has an error
+    #[arg(
+        long,
+        env = "LASTCALL_ON_BAD_CONFIG",
+        value_name = "WHAT",
+        value_enum,
+        default_value_t,
+        ignore_case = true
+    )]
+    on_bad_config: OnBadConfig,
     /// The base URL of the metadata service, for managed identity
     #[arg(long, env = "LASTCALL_IMDS_URL", value_name = "URL")]
     #[arg(default_value = imds::DEFAULT_URL, value_parser = imds::parse_any_url)]
@@ -48,7 +58,10 @@ pub struct Options {
 }
 
 pub async fn run(kube: &Kube, options: &Options) -> anyhow::Result<Verdict> {
-    let settings = crate::files::load_config(options.config.as_deref())?.base();
+    let settings = options
+        .on_bad_config
+        .load(options.config.as_deref())?
+        .base();
     let namespace = segment(&options.namespace);
     check_installation(kube, options).await?;
     let before = list(kube).await?;

@@ -15,6 +15,6 @@ pub mod reply;
 mod virtual_machines;
 
 pub use client::Requests;
-pub use cloud::Cloud;
+pub use cloud::{Access, Cloud};
 pub use load_balancers::Arm;
 pub use virtual_machines::{Compute, VmAddress};

@@ -71,7 +71,12 @@ impl Caller<'_> {
             }
             Call::Edit(edit) => {
                 self.may_write()?;
-                self.written(nodes::edit(kube, node, &edit).await).await
+                match nodes::edit(kube, node, &edit).await {
+                    Err(error) if error.is_refusal() && edit.taints.is_some() => {
+                        Ok(Reply::TaintRefused(error.to_string()))
+                    }
+                    reply => self.written(reply).await,
+                }
             }
             Call::ListPods => {
                 let pods = fence::pods_on(kube, node).await;

@@ -39,11 +39,13 @@ pub type Events = BoxStream<'static, Result<Event, ApiError>>;
 type Body = Pin<Box<dyn AsyncBufRead + Send>>;
 
 /// Lists and then watches `url`, which ends in `?` or `&`. The caller has to bound the list's time.
-pub fn follow(client: kube::Client, url: String, watch_seconds: u32) -> Events {
+/// With `from_now`, the list is empty, and is there only to learn the present version.
+pub fn follow(client: kube::Client, url: String, watch_seconds: u32, from_now: bool) -> Events {
     let source = Stream {
         client,
         url,
         watch_seconds,
+        from_now,
         position: Position::default(),
         listing: Some(Listing::default()),
         body: None,
@@ -65,6 +67,7 @@ struct Stream {
     client: kube::Client,
     url: String,
     watch_seconds: u32,
+    from_now: bool,
     position: Position,
     listing: Option<Listing>,
     body: Option<Body>,
@@ -94,6 +97,7 @@ impl Stream {
         let limit = Duration::from_secs(self.watch_seconds.into()) + OVERDUE;
         loop {
             let event = match self.listing.take() {
+                Some(_) if self.from_now => self.find_the_present().await?,
                 Some(listing) => self.list(listing).await?,
                 None => timeout(limit, self.watch()).await.unwrap_or(Ok(None))?,
             };
@@ -111,6 +115,16 @@ impl Stream {
         let request = http::Request::get(format!("{}{query}", self.url)).body(Vec::new());
         let request = request.map_err(|error| ApiError::unanswered(error.to_string()))?;
         Ok(Box::pin(self.client.request_stream(request).await?))
+    }
+
+    /// A list of one object with no selector reads one key, and still tells the version.
+    async fn find_the_present(&mut self) -> Result<Option<Event>, ApiError> {
+        let path = self.url.split('?').next().unwrap_or_default();
+        let request = http::Request::get(format!("{path}?limit=1")).body(Vec::new());
+        let request = request.map_err(|error| ApiError::unanswered(error.to_string()))?;
+        let page = self.client.request_text(request).await?;
+        self.position = parse::<Versioned>(page.as_bytes())?.metadata;
+        Ok(Some(Event::Listed))
     }
 
     async fn list(&mut self, mut listing: Listing) -> Result<Option<Event>, ApiError> {

@@ -27,6 +27,16 @@ pub fn body(format: WebhookFormat, stage: Stage, record: &Record) -> Value {
     }
 }
 
+/// The JSON of a test message. It has no record, so that nothing takes it for a notice.
+pub fn test_body(format: WebhookFormat) -> Value {
+    let lines = ["A test from `lastcall doctor`. Nothing is being drained.".to_owned()];
+    match format {
+        WebhookFormat::Json => json!({"stage": "test", "message": lines[0]}),
+        WebhookFormat::Slack => slack(&lines),
+        WebhookFormat::Teams => teams(&lines),
+    }
+}
+
 /// The record in one line, for the log and the top of a chat message.
 pub fn headline(stage: Stage, record: &Record) -> String {
     let mut subject = format!("{}: {}", record.node, record.reason);

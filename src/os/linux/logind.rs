@@ -10,6 +10,7 @@ use zbus::OwnedFd;
 use zbus::proxy::CacheProperties;
 
 use super::bus::{self, Bus, CALL_TIMEOUT};
+use super::{manager as systemd, shutdown_hold};
 
 /// logind's limit changes with no signal, so it is read again at a shutdown. If logind takes longer
 /// than this to answer, the drain starts with the last limit that was read.
@@ -21,6 +22,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// How often logind's state is read again while nothing happens.
 const REFRESH: Duration = Duration::from_secs(60);
+/// From systemd 257 a shutdown can be cancelled with no signal, so a pending one is asked about this often.
+const CANCEL_CHECK: Duration = Duration::from_secs(1);
 
 #[zbus::proxy(
     interface = "org.freedesktop.login1.Manager",
@@ -158,9 +161,10 @@ impl Logind {
             // These streams take signals only from the name's current owner.
             let signals = manager.receive_prepare_for_shutdown().await?;
             let owners = manager.inner().receive_owner_changed().await?;
-            Ok((manager, signals, owners))
+            let jobs = systemd::shutdown_jobs(bus).await?;
+            Ok((manager, signals, owners, jobs))
         };
-        let (manager, mut signals, mut owners) = match subscribe.await {
+        let (manager, mut signals, mut owners, mut jobs) = match subscribe.await {
             Ok(subscribed) => subscribed,
             Err(error) => return error,
         };
@@ -186,9 +190,21 @@ impl Logind {
             let pause = sleep(pause);
             tokio::pin!(pause);
             loop {
+                let shutting_down = self.lock().shutting_down;
                 tokio::select! {
+                    Some(()) = jobs.next() => if !shutting_down && systemd::is_stopping(bus).await {
+                        self.on_shutdown(&manager, shutdown_hold::LONGEST, emit).await;
+                    },
+                    () = sleep(CANCEL_CHECK), if shutting_down => {
+                        if manager.preparing_for_shutdown().await.is_ok_and(|pending| !pending)
+                            && !systemd::is_stopping(bus).await
+                        {
+                            wants_lock = hold;
+                            break;
+                        }
+                    }
                     Some(signal) = signals.next() => match signal.args().map(|args| args.start) {
-                        Ok(true) => self.on_shutdown(&manager, emit).await,
+                        Ok(true) => self.on_shutdown(&manager, LONGEST_LIMIT, emit).await,
                         Ok(false) => {
                             self.lock().shutting_down = false;
                             emit(None);
@@ -215,6 +231,12 @@ impl Logind {
         emit: &impl Fn(Option<Instant>),
     ) -> zbus::Result<()> {
         let mut refusal = None;
+        // logind knows nothing of a shutdown that went round it, and would grant a released lock again.
+        if systemd::is_stopping(manager.inner().connection()).await {
+            self.on_shutdown(manager, shutdown_hold::LONGEST, emit)
+                .await;
+            return Ok(());
+        }
         if *wants_lock {
             let why = "Stopping workloads before the machine goes away";
             match manager.inhibit("shutdown", "lastcall", why, "delay").await {
@@ -227,7 +249,7 @@ impl Logind {
         }
         if manager.preparing_for_shutdown().await? {
             // logind grants no lock during a shutdown, so a refusal is no error.
-            self.on_shutdown(manager, emit).await;
+            self.on_shutdown(manager, LONGEST_LIMIT, emit).await;
             return Ok(());
         }
         self.lock().shutting_down = false;
@@ -236,10 +258,16 @@ impl Logind {
         refusal.map_or(Ok(()), Err)
     }
 
-    async fn on_shutdown(&self, manager: &ManagerProxy<'_>, emit: &impl Fn(Option<Instant>)) {
+    /// The shutdown is held for logind's limit, but no longer than `longest`.
+    async fn on_shutdown(
+        &self,
+        manager: &ManagerProxy<'_>,
+        longest: Duration,
+        emit: &impl Fn(Option<Instant>),
+    ) {
         let began = Instant::now();
         let heard_before = std::mem::replace(&mut self.lock().shutting_down, true);
-        let limit = || self.status.borrow().limit;
+        let limit = || self.status.borrow().limit.map(|limit| limit.min(longest));
         let mut reading = std::pin::pin!(self.read_limit(manager));
         // If no limit is known yet, wait for the answer: a guess could release the lock early.
         let patience = limit().map_or(CALL_TIMEOUT, |_| LIMIT_TIMEOUT);

@@ -84,8 +84,8 @@ impl Unit {
         Ok(state == "inactive" || state == "failed")
     }
 
-    async fn enqueue(&self, method: &str) -> Result<(), UnitError> {
-        manage(&self.bus, method, &(&self.name, "replace")).await?;
+    async fn enqueue(&self, method: &str, mode: &str) -> Result<(), UnitError> {
+        manage(&self.bus, method, &(&self.name, mode)).await?;
         Ok(())
     }
 
@@ -170,7 +170,14 @@ impl Units {
         if !*requested && unit.is_down().await? && !unit.has_job().await? {
             return Ok((Ending::Idle, None));
         }
-        match unit.enqueue("StopUnit").await {
+        // In a shutdown that went round logind, the unit's stop is queued behind the hold, which in turn
+        // waits for this drain.
+        let mode = if super::manager::is_stopping(&unit.bus).await {
+            "ignore-dependencies"
+        } else {
+            "replace"
+        };
+        match unit.enqueue("StopUnit", mode).await {
             // The shutdown's own transaction is stopping it.
             Err(error) if error.is_named("TransactionIsDestructive") => {}
             result => result?,
@@ -207,7 +214,7 @@ impl Units {
 
     async fn try_start(&self, name: &str, until: Instant) -> Result<bool, UnitError> {
         let unit = self.load(name).await?;
-        unit.enqueue("StartUnit").await?;
+        unit.enqueue("StartUnit", "replace").await?;
         while unit.has_job().await? && Instant::now() < until {
             sleep(POLL).await;
         }

@@ -213,3 +213,20 @@ async fn a_refused_lock_is_reported_and_asked_for_again() {
     rig.logind.deny_locks(false);
     status_where(&agent, "the lock", |status| status["lockHeld"] == true).await;
 }
+
+#[tokio::test]
+async fn a_shutdown_that_is_cancelled_with_no_signal_is_noticed() {
+    let rig = Rig::new().await;
+    let _agent = rig.agent(NO_ACK).await;
+    rig.logind.begin_shutdown().await;
+    rig.ends_clean().await;
+    rig.logind.wait_released(SOON).await;
+    let cancelled = std::time::Instant::now();
+    rig.logind.cancel_shutdown_silently();
+    let lock = rig.logind.wait_held(secs(20)).await;
+    println!(
+        "the lock was taken again after {:.1?}",
+        lock.taken - cancelled
+    );
+    assert!(lab::marks::is_unmarked(&rig.restored().await));
+}

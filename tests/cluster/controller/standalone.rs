@@ -57,7 +57,7 @@ impl Vm {
         let set_ack = move |new| drop(ack.send_replace(new));
         tokio::spawn(standalone::run(
             self.settings(),
-            self.imds.url(),
+            self.imds.url().as_str().into(),
             self.node.subscribe(),
             set_ack,
         ));

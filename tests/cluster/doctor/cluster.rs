@@ -73,10 +73,10 @@ async fn rival_drainers() {
     let (node, machine, _lock) = protected().await;
     let agent = cluster.kubeconfig_for_token(&agent_token(cluster, &node).await);
     node.run([node.pod("kured").label("name", "kured")]).await;
-    let aks = json!({"metadata": {"labels": {"kubernetes.azure.com/cluster": "MC_lab"}}});
+    let aks = json!({"metadata": {"labels": {"kubernetes.azure.com/cluster": "MC_lab", "karpenter.sh/capacity-type": "spot"}}});
     cluster.patch(&node.path(), aks).await;
     let doctor = doctor(&machine, &node.name, &agent, NO_ACK);
-    expect(doctor, &["aks-auto-drain", "kured"]).await;
+    expect(doctor, &["aks-auto-drain", "karpenter-repair", "kured"]).await;
 }
 
 #[tokio::test]

@@ -98,3 +98,23 @@ async fn commands_and_state() {
     let stateless = doctor(&machine, "").env("STATE_DIRECTORY", machine.root.path().join("none"));
     expect(stateless, &["state-unwritable"]).await;
 }
+
+#[tokio::test]
+async fn a_plain_vm_tries_its_pool_with_a_token_of_its_own_cloud() {
+    let machine = Machine::new("web-1").await;
+    let _lock = machine.lock("lastcall").await;
+    let arm = lab::Arm::start_plain();
+    arm.set_pool("lb/web", [lab::arm::Member::nic("me", "web-1")]);
+    machine
+        .imds
+        .set_compute(serde_json::json!({"azEnvironment": "AZURECHINACLOUD"}));
+    let balanced = format!("loadBalancer: {}", arm.settings());
+    let report = expect(doctor(&machine, &balanced), &[]).await;
+    assert_eq!(report["seen"]["pools"], "1 of 1 can be written");
+    let requests = machine.imds.requests();
+    assert!(
+        requests
+            .iter()
+            .any(|it| it.uri.contains("management.core.chinacloudapi.cn"))
+    );
+}

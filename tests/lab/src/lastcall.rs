@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -72,10 +72,15 @@ impl Lastcall {
 
     /// Writes `yaml` to a file and passes it as `--config`.
     pub fn config(mut self, yaml: &str) -> Self {
-        let path = self.dir.path().join("config.yaml");
+        let path = self.config_file();
         std::fs::write(&path, yaml).unwrap();
         self.command.arg("--config").arg(path);
         self
+    }
+
+    /// Where `config` writes.
+    pub fn config_file(&self) -> PathBuf {
+        self.dir.path().join("config.yaml")
     }
 
     pub fn spawn(mut self) -> Running {

@@ -180,6 +180,11 @@ impl Logind {
         service::prepare(&self.connection(), &self.state, false).await;
     }
 
+    /// Cancels a shutdown with no signal, as systemd does from 257.
+    pub fn cancel_shutdown_silently(&self) {
+        self.state.lock().unwrap().preparing = false;
+    }
+
     pub async fn send_bad_signal(&self, signal: BadSignal) {
         match signal {
             BadSignal::NoBody => service::emit(&self.connection(), &()).await,

@@ -1,6 +1,6 @@
 //! The actions that lastcall's Azure role needs, and the advice to give when Azure refuses one.
 
-use lastcall_core::balancer::ArmError;
+use lastcall_core::balancer::{ArmError, NIC_POOL_CHOICES};
 
 pub const LIST: &str = "Microsoft.Network/loadBalancers/read";
 pub const READ: &str = "Microsoft.Network/loadBalancers/backendAddressPools/read";
@@ -27,7 +27,12 @@ pub fn advise(mut error: ArmError, action: &str) -> ArmError {
             "lift the resource group's lock, or set loadBalancer.mode to none".into()
         }
         "ModificationOfNICIpConfigBackendPoolNotSupported" => {
-            "use IP-based pools (on AKS, --load-balancer-backend-pool-type=nodeIP)".into()
+            format!("Azure takes no write to this NIC-based pool. {NIC_POOL_CHOICES}")
+        }
+        "ModificationOfBackendAddressesInPoolIsNotSupportedWhenSyncModeIsAutomatic" => {
+            "Azure keeps this pool's members itself (syncMode: Automatic). Use a pool with syncMode Manual, \
+             or leave this one out with loadBalancer.pools and give serving pods a preStop sleep"
+                .into()
         }
         "ResourceGroupNotFound" | "SubscriptionNotFound" => {
             "check loadBalancer.subscription and loadBalancer.resourceGroup".into()

@@ -8,7 +8,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use reqwest::{RequestBuilder, Url};
 
-use super::cloud::Cloud;
+use super::cloud::{Access, Cloud};
 use super::error_reply;
 use super::http::{builder, read, send_repeating, unreachable};
 use super::identity::Tokens;
@@ -36,9 +36,18 @@ pub struct Answer {
 }
 
 impl Client {
-    pub fn new(endpoint: Option<&str>, imds_url: &str, requests: Requests) -> Result<Self, String> {
-        let cloud = Cloud::choose(endpoint, variable("AZURE_AUTHORITY_HOST").as_deref())?;
-        let imds = Url::parse(imds_url).map_err(|error| format!("bad --imds-url: {error}"))?;
+    pub fn new(
+        endpoint: Option<&str>,
+        access: &Access,
+        requests: Requests,
+    ) -> Result<Self, String> {
+        let cloud = Cloud::choose(
+            endpoint,
+            variable("AZURE_AUTHORITY_HOST").as_deref(),
+            &access.environment,
+        )?;
+        let imds =
+            Url::parse(&access.imds_url).map_err(|error| format!("bad --imds-url: {error}"))?;
         let web = builder().build().map_err(|error| {
             let why = causes(&error);
             format!("cannot set up HTTPS: {why}; install CA certificates or set SSL_CERT_FILE")

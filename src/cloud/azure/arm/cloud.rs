@@ -2,24 +2,45 @@
 
 use reqwest::Url;
 
-/// ARM's endpoint, the audience of its tokens, and the authority that issues them.
-const CLOUDS: [[&str; 3]; 3] = [
+/// ARM's endpoint, the audience of its tokens, the authority that issues them, and the cloud's name in IMDS.
+const CLOUDS: [[&str; 4]; 3] = [
     [
         "https://management.azure.com",
         "https://management.core.windows.net/",
         "https://login.microsoftonline.com/",
+        "AzurePublicCloud",
     ],
     [
         "https://management.usgovcloudapi.net",
         "https://management.core.usgovcloudapi.net/",
         "https://login.microsoftonline.us/",
+        "AzureUSGovernmentCloud",
     ],
     [
         "https://management.chinacloudapi.cn",
         "https://management.core.chinacloudapi.cn/",
         "https://login.chinacloudapi.cn/",
+        "AzureChinaCloud",
     ],
 ];
+
+/// What a process knows of its way to Azure, besides the config and the `AZURE_*` variables.
+#[derive(Clone, Debug)]
+pub struct Access {
+    /// A managed identity gets its tokens here.
+    pub imds_url: String,
+    /// The `azEnvironment` of a plain VM. It is empty in the controller, which may not reach IMDS.
+    pub environment: String,
+}
+
+impl From<&str> for Access {
+    fn from(imds_url: &str) -> Self {
+        Self {
+            imds_url: imds_url.into(),
+            environment: String::new(),
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Cloud {
@@ -29,16 +50,24 @@ pub struct Cloud {
 }
 
 impl Cloud {
-    /// Either address names the cloud, and so implies the other. With neither, it is the public one.
-    pub fn choose(endpoint: Option<&str>, authority: Option<&str>) -> Result<Self, String> {
+    /// Either address names the cloud, and so implies the other. With neither, it is the one that the
+    /// VM's metadata names as its `environment`, or else the public one.
+    pub fn choose(
+        endpoint: Option<&str>,
+        authority: Option<&str>,
+        environment: &str,
+    ) -> Result<Self, String> {
         let find = |given: Option<&str>, column: usize| {
             let given = Url::parse(given?).ok();
             CLOUDS
                 .into_iter()
                 .find(|cloud| Url::parse(cloud[column]).ok() == given)
         };
-        let known = find(endpoint, 0).or(find(authority, 2));
-        let [usual_endpoint, audience, usual_authority] = known.unwrap_or(CLOUDS[0]);
+        let named = CLOUDS
+            .into_iter()
+            .find(|cloud| cloud[3].eq_ignore_ascii_case(environment));
+        let known = find(endpoint, 0).or(find(authority, 2)).or(named);
+        let [usual_endpoint, audience, usual_authority, _] = known.unwrap_or(CLOUDS[0]);
         let endpoint = Url::parse(endpoint.unwrap_or(usual_endpoint)).ok();
         let is_private = |url: &Url| {
             let local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
@@ -68,19 +97,24 @@ mod tests {
 
     #[test]
     fn one_address_implies_the_others() {
-        for [endpoint, audience, authority] in CLOUDS {
-            for (e, a) in [(Some(endpoint), None), (None, Some(authority))] {
-                let cloud = Cloud::choose(e, a).unwrap();
+        for [endpoint, audience, authority, name] in CLOUDS {
+            let name = name.to_uppercase();
+            for (e, a, name) in [
+                (Some(endpoint), None, "AzureChinaCloud"),
+                (None, Some(authority), ""),
+                (None, None, &name),
+            ] {
+                let cloud = Cloud::choose(e, a, name).unwrap();
                 assert_eq!(cloud.endpoint.as_str(), format!("{endpoint}/"));
                 assert_eq!((cloud.audience, &*cloud.authority), (audience, authority));
             }
         }
-        assert!(Cloud::choose(Some("http://arm.example"), None).is_err());
+        assert!(Cloud::choose(Some("http://arm.example"), None, "").is_err());
     }
 
     #[test]
     fn links_must_stay_on_the_endpoint() {
-        let cloud = Cloud::choose(Some("https://arm.example"), None).unwrap();
+        let cloud = Cloud::choose(Some("https://arm.example"), None, "").unwrap();
         assert!(cloud.own_url("https://ARM.example:443/x?y").is_some());
         for link in [
             "http://arm.example/x",

@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::actions::{self, advise};
 use super::client::{Answer, Client, NETWORK_VERSION, Requests};
+use super::cloud::Access;
 use super::nics::Nics;
 use super::reply::{self, Operation};
 
@@ -40,10 +41,10 @@ impl Arm {
     /// Takes the identity from the `AZURE_*` variables. Nothing is sent yet.
     pub fn new(
         endpoint: Option<&str>,
-        imds_url: &str,
+        access: &Access,
         requests: Requests,
     ) -> Result<Self, ArmError> {
-        let client = Client::new(endpoint, imds_url, requests);
+        let client = Client::new(endpoint, access, requests);
         Ok(Self {
             client: client.map_err(|why| ArmError::new(ArmErrorKind::Refused, why))?,
             nics: Nics::default(),

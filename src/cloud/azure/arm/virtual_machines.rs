@@ -78,7 +78,7 @@ impl Compute {
     /// Takes the identity from the `AZURE_*` variables. Nothing is sent yet.
     pub fn new(endpoint: Option<&str>, imds_url: &str, requests: Requests) -> Result<Self, String> {
         Ok(Self {
-            client: Client::new(endpoint, imds_url, requests)?,
+            client: Client::new(endpoint, &imds_url.into(), requests)?,
             parents: Mutex::default(),
         })
     }

@@ -22,7 +22,7 @@ pub struct Instance {
     pub name: String,
     pub resource_id: String,
     /// The cloud's name, such as `AzurePublicCloud`, in any letter case.
-    pub cloud: String,
+    pub environment: String,
     pub tags: Vec<(String, String)>,
     /// The resource id of its Dedicated Host. An ordinary VM is told of none.
     pub host_id: Option<String>,
@@ -94,7 +94,7 @@ pub fn parse_instance(body: &[u8]) -> Result<Instance, String> {
     Ok(Instance {
         name: name.to_owned(),
         resource_id: text(compute, "resourceId").to_owned(),
-        cloud: text(compute, "azEnvironment").to_owned(),
+        environment: text(compute, "azEnvironment").to_owned(),
         tags: list(compute, "tagsList").map(tag).collect(),
         host_id: (!host_id.is_empty()).then(|| host_id.to_owned()),
         addresses: addresses.collect(),
