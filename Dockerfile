@@ -17,7 +17,7 @@ RUN /src/scripts/build-static /out/lastcall "$(cat /arch)" \
 
 FROM scratch
 LABEL org.opencontainers.image.title="lastcall" \
-      org.opencontainers.image.description="Gets work off an Azure VM before the VM goes away" \
+      org.opencontainers.image.description="Gets work off a VM on Azure, AWS or Google Cloud before the VM goes away" \
       org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=build /out/ /
 # This lets `kubectl exec POD -- lastcall doctor` find the binary.

@@ -442,6 +442,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: LASTCALL_CONFIG
               value: /etc/lastcall/config.yaml
+            - name: LASTCALL_ON_BAD_CONFIG
+              value: continue
             - name: LASTCALL_LISTEN
               value: "0.0.0.0:19730"
             - name: LASTCALL_LOG_FORMAT
@@ -568,6 +570,12 @@ spec:
                 operator: NotIn
                 values:
                 - spot
+              - key: eks.amazonaws.com/capacityType
+                operator: NotIn
+                values:
+                - SPOT
+              - key: cloud.google.com/gke-spot
+                operator: DoesNotExist
             weight: 100
       volumes:
         - name: config
@@ -586,6 +594,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: LASTCALL_CONFIG
               value: /etc/lastcall/config.yaml
+            - name: LASTCALL_ON_BAD_CONFIG
+              value: continue
             - name: LASTCALL_LISTEN
               value: "0.0.0.0:19731"
             - name: LASTCALL_LOG_FORMAT

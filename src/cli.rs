@@ -2,6 +2,7 @@
 
 mod agent;
 mod check;
+mod cloud_args;
 mod completions;
 mod config;
 mod controller;
@@ -13,9 +14,11 @@ mod plan;
 mod rehearse;
 mod report;
 mod restore;
+mod service;
 mod status;
 mod style;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -30,12 +33,15 @@ use self::output::print;
 use crate::files::variable;
 use crate::kubernetes::Kube;
 use crate::kubernetes::installed_config::{self, InstalledConfig};
+use crate::observe::logging;
+use crate::os::{NO_TASKS, log};
 
-/// Gets work off an Azure VM before the VM goes away.
+/// Gets work off a VM on Azure, AWS or Google Cloud before the VM goes away.
 #[derive(Parser)]
 #[command(name = "lastcall", version)]
 #[command(
-    after_help = "Exit status: 0 fine, 1 a finding or an unclean drain, 2 bad usage or config."
+    after_help = "Exit status: 0 fine, 1 a finding or an unclean drain, 2 bad usage or config.\n\
+        lastcall is tested against stand-ins for the three clouds, and has met none of them for real."
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -71,6 +77,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Remove lastcall's marks from Nodes, for an emergency or an uninstall
     Restore(restore::RestoreArgs),
+    /// Install or remove the Windows service
+    Service(service::Args),
     /// Print a shell's completion script
     Completions(completions::CompletionsArgs),
     /// Write the man pages
@@ -89,22 +97,25 @@ pub enum Verdict {
 
 /// Runs the command that the process's arguments name, and returns its exit status.
 pub fn main() -> ExitCode {
-    let cli = parse();
+    ExitCode::from(execute(parse().command))
+}
+
+fn execute(command: Command) -> u8 {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
-        let result = runtime.block_on(run(cli.command));
+        let result = runtime.block_on(run(command));
         // A read stuck on a dead disk or a terminal must not keep the process alive.
         runtime.shutdown_background();
         result
     });
     match result.and_then(|verdict| output::check_written().map(|()| verdict)) {
-        Ok(Verdict::Fine) => ExitCode::SUCCESS,
-        Ok(Verdict::Finding) => ExitCode::from(1),
+        Ok(Verdict::Fine) => 0,
+        Ok(Verdict::Finding) => 1,
         Err(error) => {
-            let _ = writeln!(std::io::stderr(), "error: {}", causes(&*error));
-            ExitCode::from(2)
+            let _ = log::output().write_all(format!("error: {}\n", causes(&*error)).as_bytes());
+            2
         }
     }
 }
@@ -112,10 +123,11 @@ pub fn main() -> ExitCode {
 fn parse() -> Cli {
     let mut arguments: Vec<_> = std::env::args_os().collect();
     // A kubectl plugin is typed with a space, and the usage lines should show it that way.
-    if let Some(program) = arguments
-        .first_mut()
-        .filter(|p| Path::new(p).ends_with("kubectl-lastcall"))
-    {
+    if let Some(program) = arguments.first_mut().filter(|p| {
+        Path::new(p)
+            .file_stem()
+            .is_some_and(|name| name == "kubectl-lastcall")
+    }) {
         *program = "kubectl lastcall".into();
     }
     // Templates and environment files leave a variable empty to mean that it is not set.
@@ -139,9 +151,32 @@ async fn run(command: Command) -> anyhow::Result<Verdict> {
         Command::Config(args) => config::run(args).await,
         Command::Doctor(args) => doctor::run(args).await,
         Command::Restore(args) => restore::run(args).await,
+        Command::Service(args) => service::run(args, agent_with),
         Command::Completions(args) => completions::completions(args),
         Command::Man(args) => completions::man(args),
         Command::Controller(args) => controller::run(args).await,
+    }
+}
+
+/// Checks the flags of `lastcall agent`, and gives what runs it with them.
+fn agent_with(flags: &[OsString]) -> anyhow::Result<service::Work> {
+    let words = ["lastcall", "agent"].map(OsString::from);
+    let cli = Cli::try_parse_from(words.iter().chain(flags))
+        .context("the agent would refuse its flags")?;
+    Ok(Box::new(move || execute(cli.command)))
+}
+
+fn start_logging(format: logging::Format) -> logging::Guard {
+    logging::init(format, log::is_system_log(), log::output())
+}
+
+/// A VM with no Kubernetes has nothing but units and commands to stop.
+fn check_standalone(standalone: bool) -> anyhow::Result<()> {
+    match NO_TASKS.filter(|_| standalone) {
+        Some(why) => {
+            anyhow::bail!("--standalone would stop nothing: {why}; run it on a Kubernetes node")
+        }
+        None => Ok(()),
     }
 }
 

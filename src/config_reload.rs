@@ -8,7 +8,7 @@ use lastcall_core::config::Config;
 use tokio::sync::Notify;
 
 use crate::files::{load_config, load_valid_part};
-use crate::os::linux::file_stamp::FileStamp;
+use crate::os::FileStamp;
 
 /// The file is polled, since a ConfigMap changes by a swap of links that is awkward to watch.
 const EVERY: Duration = Duration::from_secs(3);

@@ -48,7 +48,7 @@ use crate::drain::{Drain, Observed, RequestLimit};
 use crate::protocol::Notice;
 use crate::task::{Task, tasks};
 use crate::time::{Moment, Now};
-use crate::warning::{ActiveWarning, WarningSet};
+use crate::warning::{ActiveWarning, WarningSet, recall_coming};
 
 #[derive(Clone, Debug)]
 pub struct AgentState {
@@ -221,6 +221,9 @@ impl AgentState {
         self.apply_settings();
         self.request_limit.cancel_moot(&mut step, &self.seen);
 
+        if let Some(shown) = self.seen.node.as_ref().and_then(|node| node.events.get()) {
+            recall_coming(&mut self.warnings, self.seen.cloud_now(now), shown);
+        }
         self.follow_turn(&mut step);
         let warnings = self.active_warnings(&mut step);
         if self.options.mode == Mode::DryRun {

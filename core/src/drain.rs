@@ -54,7 +54,7 @@ use self::scope::Scope;
 use self::volumes::Volumes;
 use self::withdrawal::Withdrawals;
 use crate::action::{Action, Step};
-use crate::config::{EventAction, Settings};
+use crate::config::{EventAction, LoadBalancerMode, Settings};
 use crate::pod::{Answer, Pod, Verb};
 use crate::protocol::{Ending, Holds, Notice, Outcome, PodAdvice, WaitReason};
 use crate::task::Task;
@@ -201,8 +201,11 @@ impl Drain {
         }
         self.advice.poll(now, seen, &self.id, self.standalone);
         let mounted_volumes = self.volumes.mounted(step, &self.items, seen);
+        let balancer = &self.settings.load_balancer;
         let pending = Pending {
             ack: self.ack.is_pending(seen),
+            deregistration: balancer.mode == LoadBalancerMode::ExcludeLabel
+                && now < start + balancer.hold_for,
             unmounts: mounted_volumes > 0 || self.items.values().any(Item::needs_storage_plugin),
         };
         let mut started_tasks = Vec::new();

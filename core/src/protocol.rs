@@ -52,6 +52,8 @@ pub const FENCE: &str = "lastcall/fence";
 pub const FENCE_PROBLEMS: &str = "lastcall/fence-problems";
 /// The annotation on the same Lease that lists what the leader's Azure identity lacks for `adminState`.
 pub const AZURE_PROBLEMS: &str = "lastcall/azure-problems";
+/// The label by which Kubernetes keeps a Node out of its Services' load balancers.
+pub const EXCLUDE_FROM_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// The field manager under which marks are written, so that `managedFields` says whose they are.
 pub const FIELD_MANAGER: &str = "lastcall";
 /// The label that names a Node's physical host.

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub(crate) use self::recall::{recall, recorded_deadline};
+pub(crate) use self::recall::{recall, recall_coming, recorded_deadline};
 pub(crate) use self::set::WarningSet;
 use crate::config::Approve;
 use crate::protocol::{Reason, Source};
@@ -23,6 +23,9 @@ use crate::time::{Moment, Now};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Warnings {
     pub list: Vec<Warning>,
+    /// The reply speaks only of the warnings whose ids start with this, in lower case. It is empty for a
+    /// cloud that lists all its events in one place.
+    pub scope: &'static str,
     /// Part of the reply could not be read, so it does not prove that a warning is gone.
     pub incomplete: bool,
     /// The cloud's own time when it wrote the reply, in whole seconds.
@@ -87,6 +90,11 @@ impl Warning {
 
     fn is_scheduled(&self) -> bool {
         self.is_understood() && self.timing != Timing::Started
+    }
+
+    /// Whether only the agent's own first sight of the event says when it starts.
+    fn has_no_time(&self) -> bool {
+        matches!(self.timing, Timing::Within(_))
     }
 
     fn is_advisory(&self) -> bool {

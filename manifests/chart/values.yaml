@@ -20,7 +20,9 @@ logFormat: text
 agent:
   # Opened on every node's own network.
   port: 19730
-  # Empty means Azure's own address.
+  # auto, azure, aws, gce or none. Empty means auto, but azure if imdsUrl is set.
+  cloud: ""
+  # Empty means the clouds' own address.
   imdsUrl: ""
   # Log what a notice would do, and change nothing.
   dryRun: false
@@ -64,6 +66,19 @@ agent:
   volumes: []
   volumeMounts: []
 
+# A second DaemonSet, of HostProcess pods, for Windows nodes. It takes the rest of its values from `agent`.
+windows:
+  enabled: false
+  # Empty means the repository of `image`, and its tag with -windows added.
+  image: {repository: "", tag: ""}
+  # Install a service on each node that holds shutdowns for the agent. An uninstall leaves it there.
+  holdShutdowns: false
+  nodeSelector:
+    kubernetes.io/os: windows
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+    limits: {memory: 256Mi}
+
 controller:
   # Without it nothing leaves a load balancer, no pod is replaced first, and agents wait for no ack.
   enabled: true
@@ -93,6 +108,8 @@ controller:
             matchExpressions:
               - {key: kubernetes.azure.com/scalesetpriority, operator: NotIn, values: [spot]}
               - {key: karpenter.sh/capacity-type, operator: NotIn, values: [spot]}
+              - {key: eks.amazonaws.com/capacityType, operator: NotIn, values: [SPOT]}
+              - {key: cloud.google.com/gke-spot, operator: DoesNotExist}
   resources:
     # Enough for about 1,500 Nodes. It grows with Nodes and Services: see docs/performance.md.
     requests: {cpu: 10m, memory: 32Mi}

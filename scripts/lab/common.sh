@@ -8,6 +8,7 @@ TOOLS=$LAB_CACHE/kubernetes-$KUBERNETES
 CARGO_DEB=$LAB_CACHE/cargo-deb-3
 CHECKERS=$LAB_CACHE/checkers
 PROMTOOL=$LAB_CACHE/promtool
+RUST_WITH_SOURCE=$LAB_CACHE/rust-1.95
 PATH=$TOOLS/bin:$CARGO_DEB/bin:$CHECKERS/bin:$PROMTOOL/bin:$PATH:/usr/sbin:/sbin
 export ROOT LAB_CACHE
 
@@ -28,6 +29,8 @@ die() {
 as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
+
+has_rust_target() { [[ -d $(rustc --print target-libdir --target "$1") ]]; }
 
 has_user_namespaces() {
   unshare --map-root-user --net --pid --mount-proc --fork ip link set lo up 2>/dev/null

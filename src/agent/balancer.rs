@@ -8,7 +8,7 @@ use tokio::sync::watch::Receiver;
 
 use crate::balancer::standalone;
 use crate::cloud::azure::arm::Access;
-use crate::cloud::azure::imds::Instance;
+use crate::cloud::metadata::Instance;
 
 /// Runs the reconciler while the mode is `adminState`, and restarts it when its settings change.
 pub async fn run(
@@ -20,7 +20,7 @@ pub async fn run(
 ) {
     // A VM that does not know its own id is in no pool, and would be acked as such.
     if node
-        .wait_for(|node| node.provider_id.is_some())
+        .wait_for(|node| node.provider_id.is_some() || node.is_on_another_cloud)
         .await
         .is_err()
     {

@@ -19,10 +19,8 @@ use super::options::Options;
 use super::turn::Agent;
 use crate::kubernetes::Kube;
 use crate::kubernetes::server_clock::ServerClock;
-use crate::os::linux::clock::Clock;
-use crate::os::linux::logind::Logind;
-use crate::os::linux::shutdown_hold;
-use crate::os::linux::signals::{self, Signal};
+use crate::os::clock::Clock;
+use crate::os::{ShutdownLock, Signal, signals};
 
 /// How long the first decision waits for logind, and for the VM's tags, which choose settings.
 const WARM_UP: Duration = Duration::from_secs(1);
@@ -41,7 +39,7 @@ pub struct Starting {
     options: Options,
     signals: signals::Listener,
     clock: Clock,
-    logind: Logind,
+    lock: ShutdownLock,
     inbox: Inbox,
     messages: mpsc::UnboundedReceiver<Message>,
     _instance_lock: Option<File>,
@@ -59,24 +57,24 @@ impl Starting {
         };
         let (inbox, messages) = Inbox::new();
         let clock = Clock::start();
-        let logind = Logind::default();
+        let lock = ShutdownLock::default();
         let hears_shutdowns = options.simulate.is_none();
         // A simulation against a cluster may be on a laptop, whose bus is none of its business.
         if hears_shutdowns || standalone {
             let inbox = inbox.clone();
-            tokio::spawn(logind.clone().run(is_live, move |deadline| {
+            tokio::spawn(lock.clone().run(is_live, move |deadline| {
                 let pending = deadline.map(|at| Shutdown::Pending(clock.moment(at)));
                 if hears_shutdowns {
                     inbox.input(Input::Shutdown(pending.unwrap_or(Shutdown::NotPending)));
                 }
             }));
-            let _ = timeout(WARM_UP, logind.status().wait_for(|status| status.tried)).await;
+            let _ = timeout(WARM_UP, lock.status().wait_for(|status| status.tried)).await;
         }
         Ok(Self {
             options,
             signals,
             clock,
-            logind,
+            lock,
             inbox,
             messages,
             _instance_lock: instance_lock,
@@ -94,8 +92,8 @@ impl Starting {
         {
             self.clock.correct_to(server.now());
         }
-        let bus = self.logind.bus();
-        let mut agent = Agent::start(self.options, kube, self.clock, self.logind, &self.inbox)?;
+        let lock = self.lock.clone();
+        let mut agent = Agent::start(self.options, kube, self.clock, self.lock, &self.inbox)?;
         agent.journal.wait_until_read().await;
         let started = Instant::now();
         let mut simulation = agent.options.simulate;
@@ -139,9 +137,8 @@ impl Starting {
                     show(&report);
                 }
                 agent.journal.flush().await;
-                let bus = bus.borrow().clone();
-                if let Some(bus) = bus.filter(|_| agent.options.mode() == Mode::Live) {
-                    let _ = timeout(FLUSH_TIME, shutdown_hold::remove(&bus)).await;
+                if agent.options.mode() == Mode::Live {
+                    let _ = timeout(FLUSH_TIME, lock.close()).await;
                 }
                 if agent.options.simulate.is_some() && !was_interrupted {
                     tokio::select! {

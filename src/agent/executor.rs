@@ -9,7 +9,7 @@ use super::inbox::Inbox;
 use super::state_file::Store;
 use super::tasks::Runner;
 use crate::cloud::azure::imds::Imds;
-use crate::os::linux::logind::{self, Logind};
+use crate::os::ShutdownLock;
 
 /// Where the mark is kept.
 pub enum Backend {
@@ -22,17 +22,23 @@ pub enum Backend {
 pub struct Executor {
     backend: Backend,
     imds: Imds,
-    logind: Logind,
+    lock: ShutdownLock,
     tasks: Runner,
     inbox: Inbox,
 }
 
 impl Executor {
-    pub fn new(backend: Backend, imds: Imds, logind: Logind, tasks: Runner, inbox: Inbox) -> Self {
+    pub fn new(
+        backend: Backend,
+        imds: Imds,
+        lock: ShutdownLock,
+        tasks: Runner,
+        inbox: Inbox,
+    ) -> Self {
         Self {
             backend,
             imds,
-            logind,
+            lock,
             tasks,
             inbox,
         }
@@ -40,14 +46,14 @@ impl Executor {
 
     pub fn perform(&mut self, action: Action, state: &AgentState) {
         match (action, &mut self.backend) {
-            (Action::ReleaseLock, _) => release_lock(&self.logind, state),
+            (Action::ReleaseLock, _) => release_lock(&self.lock, state),
             (Action::Run { task, limit }, _) => self.tasks.run(task, limit, state),
             (Action::Undo(task), _) => self.tasks.undo(task, state),
             (Action::AbortTasks, _) => self.tasks.abort(),
             (Action::Approve(id), _) => {
                 tokio::spawn(approve(self.imds.clone(), id, self.inbox.clone()));
             }
-            (Action::PowerOff, _) => drop(tokio::spawn(power_off(self.logind.clone()))),
+            (Action::PowerOff, _) => drop(tokio::spawn(power_off(self.lock.clone()))),
             (Action::Write(edit), Backend::File(store)) => store.edit(*edit),
             (action, Backend::Cluster(api)) => send_request(api, action),
             _ => {}
@@ -69,8 +75,8 @@ fn send_request(api: &mut ApiRequests, action: Action) {
     }
 }
 
-fn release_lock(logind: &Logind, state: &AgentState) {
-    match (logind.release(), state.is_draining()) {
+fn release_lock(lock: &ShutdownLock, state: &AgentState) {
+    match (lock.release(), state.is_draining()) {
         (true, true) => tracing::warn!("released the shutdown lock, since the time is up"),
         (true, false) => tracing::info!("released the shutdown lock"),
         (false, _) => {}
@@ -89,12 +95,9 @@ async fn approve(imds: Imds, id: String, inbox: Inbox) {
     });
 }
 
-async fn power_off(logind: Logind) {
+async fn power_off(lock: ShutdownLock) {
     tracing::info!("powering off, as `powerOff` asks");
-    let Some(bus) = logind.bus().borrow().clone() else {
-        return tracing::error!("cannot power off: there is no connection to the system bus");
-    };
-    if let Err(error) = async { logind::manager(&bus).await?.power_off(false).await }.await {
+    if let Err(error) = lock.power_off().await {
         tracing::error!("cannot power off: {error}");
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::cloud::Cloud;
+
 /// The names are those of the `up` metric's label, and of the faults in `/status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
@@ -39,6 +41,10 @@ pub struct Health {
     statuses: BTreeMap<Dependency, Status>,
     /// The caches have been filled once.
     pub ready: bool,
+    /// The first decision has been taken, so the tags and labels that choose the settings have had their time.
+    pub has_settings: bool,
+    /// The VM's cloud, unless that has yet to be read from the Node.
+    pub cloud: Option<Cloud>,
     /// The name under which events list this VM.
     pub vm_name: Option<String>,
     pub ignored_tags: Vec<String>,

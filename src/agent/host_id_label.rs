@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::poller::InstanceFeed;
-use crate::cloud::azure::imds::Instance;
+use crate::cloud::metadata::Instance;
 use crate::kubernetes::{ApiError, Kube, nodes};
 
 const INSTANCE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 
 use super::health::{Dependency, Status};
 use crate::cloud::azure::events::Events;
-use crate::cloud::azure::imds::Instance;
+use crate::cloud::metadata::Instance;
 
 /// What a background task has to tell the loop.
 #[expect(

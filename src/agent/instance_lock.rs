@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::blocking;
-use crate::os::linux::private_file;
+use crate::os::private_file;
 
 const NAME: &str = "agent.lock";
 /// An agent that has just been killed needs a moment to die, so the lock is tried for 2 s.

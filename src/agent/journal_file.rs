@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::inbox::Inbox;
 use super::options::Options;
-use crate::os::linux::private_file;
+use crate::os::private_file;
 
 const SERVICE_FILE: &str = "undo.json";
 const SIMULATION_FILE: &str = "undo-simulation.json";

@@ -38,11 +38,11 @@ impl Metrics {
             };
         }
         register! {
-            polls "imds_polls" "Polls of Scheduled Events, by outcome",
+            polls "imds_polls" "Polls of the cloud's notices, by outcome",
             last_poll "imds_last_success_timestamp_seconds" "When the last good reply came",
             up "up" "Whether each thing that the agent depends on is working",
-            events "events" "Scheduled Events for this VM, counted at each change of status",
-            events_listed "events_listed" "Scheduled Events that name this VM now",
+            events "events" "The cloud's events for this VM, counted at each change of status",
+            events_listed "events_listed" "The cloud's events that name this VM now",
             lock_held "lock_held" "Whether the agent holds logind's delay lock",
             shutdown_limit "shutdown_limit_seconds" "How long logind lets the lock delay a shutdown",
             draining "draining" "Whether a drain is under way",
@@ -56,7 +56,7 @@ impl Metrics {
         (metrics, registry)
     }
 
-    /// Counts one poll of Scheduled Events.
+    /// Counts one poll.
     pub fn polled(&self, outcome: &'static str) {
         self.polls.get_or_create(&[("outcome", outcome)]).inc();
         if outcome == "ok" {

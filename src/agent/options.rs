@@ -7,12 +7,16 @@ use std::time::Duration;
 use lastcall_core::agent::Mode;
 use lastcall_core::config::Config;
 
+use crate::cloud::Cloud;
+
 /// The flags of `lastcall agent`, with their defaults filled in.
 pub struct Options {
     pub config: Config,
     pub config_path: Option<PathBuf>,
     /// The Node's name, or on a plain VM the host's.
     pub node: String,
+    /// Without one, the Node's `providerID` names the cloud.
+    pub cloud: Option<Cloud>,
     pub imds_url: reqwest::Url,
     pub listen: Option<SocketAddr>,
     pub state_directory: PathBuf,

@@ -1,126 +1,83 @@
-//! Polls the Instance Metadata Service for Scheduled Events, and for the VM's name and tags.
+//! Polls the metadata service of the VM's cloud, and of no other, for events, tags and the VM's name.
+
+mod azure;
+mod feeds;
+mod instance;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use lastcall_core::config::{EventAction, Settings};
-use tokio::sync::{Notify, watch};
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use lastcall_core::agent::Input;
+use lastcall_core::config::Settings;
+use lastcall_core::warning::Warnings;
+use tokio::sync::watch::Receiver;
+use tokio::time::timeout;
 
-use super::health::Dependency;
-use super::inbox::{Inbox, Message};
+pub use self::instance::InstanceFeed;
+use super::health::{Dependency, Health};
+use super::inbox::Inbox;
 use super::metrics::Metrics;
-use crate::cloud::azure::event_version::VersionChoice;
-use crate::cloud::azure::imds::{EventVersion, Imds, Instance};
+use crate::cloud::metadata::Metadata;
+use crate::cloud::{Cloud, Source};
 
-const EVERY: Duration = Duration::from_secs(1);
-/// One request at a time may wait out the two minutes that switching the feature on can take.
-const LONG_TIMEOUT: Duration = Duration::from_secs(130);
-/// The other requests give up soon, so that few are ever open.
-const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A blip is not worth a log line.
 const FAILURES_TO_REPORT: u32 = 3;
-const INSTANCE_EVERY: Duration = Duration::from_mins(5);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(8);
+/// How long an agent waits for its Node to name the cloud, before it goes on with the default.
+const NODE_WAIT: Duration = Duration::from_secs(30);
 
-/// Sends a request every second, whether or not the last one has been answered.
-pub async fn poll_events(
-    imds: Imds,
-    settings: watch::Receiver<Arc<Settings>>,
-    inbox: Inbox,
-    metrics: Metrics,
-) {
-    let mut reporter = inbox.health_reporter("Scheduled Events", Dependency::Imds);
-    let mut ticks = interval(EVERY);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut open = FuturesUnordered::new();
-    // Requests are numbered from 1, in the order in which they are sent.
-    let mut sent = 0_u64;
-    let mut newest_good = 0;
-    let mut long_request = None;
-    let mut failures = 0;
-    let mut versions = VersionChoice::default();
-    loop {
-        tokio::select! {
-            _ = ticks.tick() => {
-                sent += 1;
-                let is_long = *long_request.get_or_insert(sent) == sent;
-                let limit = if is_long { LONG_TIMEOUT } else { SHORT_TIMEOUT };
-                let imds = &imds;
-                let number = sent;
-                let wants_advisories = settings.borrow().events.rebalance.action != EventAction::Ignore;
-                let version = versions.pick(Instant::now(), wants_advisories);
-                open.push(async move { (number, version, imds.events_in(version, limit).await) });
-            }
-            Some((number, version, reply)) = open.next() => {
-                long_request.take_if(|long| *long == number);
-                metrics.polled(reply.as_ref().map_or_else(|error| error.kind(), |_| "ok"));
-                match reply {
-                    // A slow reply may be from before the event that a later one has shown.
-                    _ if number < newest_good => {}
-                    Ok(events) => {
-                        newest_good = number;
-                        failures = 0;
-                        reporter.report(Ok(()));
-                        inbox.send(Message::Events(events));
-                    }
-                    Err(error) if version == EventVersion::WithAdvisories => {
-                        if versions.on_error(Instant::now(), &error) {
-                            tracing::warn!("this VM's Scheduled Events show no advisories: {error}");
-                        }
-                        ticks.reset_immediately();
-                    }
-                    Err(error) => {
-                        failures = FAILURES_TO_REPORT.min(failures + 1);
-                        if failures == FAILURES_TO_REPORT || newest_good == 0 {
-                            reporter.report(Err(error.to_string()));
-                        }
-                    }
-                }
-            }
-        }
-    }
+pub struct Poller {
+    pub metadata: Metadata,
+    pub has_node: bool,
+    pub settings: Receiver<Arc<Settings>>,
+    pub instance: InstanceFeed,
+    pub inbox: Inbox,
+    pub metrics: Metrics,
 }
 
-/// The latest instance metadata.
-#[derive(Clone, Default)]
-pub struct InstanceFeed {
-    latest: watch::Sender<Option<Instance>>,
-    stale: Arc<Notify>,
-}
-
-impl InstanceFeed {
-    /// The receiver is woken by every read, whether or not anything changed.
-    pub fn subscribe(&self) -> watch::Receiver<Option<Instance>> {
-        self.latest.subscribe()
-    }
-
-    /// Has the metadata read again now.
-    pub fn refresh(&self) {
-        self.stale.notify_one();
-    }
-
-    pub async fn run(self, imds: Imds, inbox: Inbox) {
-        let mut reporter = inbox.health_reporter("instance metadata", Dependency::Instance);
-        let mut retry = FIRST_RETRY;
+impl Poller {
+    /// Follows `health.cloud`. A cloud provider may set the Node's `providerID` after the agent has started.
+    pub async fn run(self, mut health: Receiver<Health>) {
+        let _ = timeout(NODE_WAIT, health.wait_for(|health| health.cloud.is_some())).await;
         loop {
-            match imds.instance().await {
-                Ok(instance) => {
-                    inbox.send(Message::Instance(instance.clone()));
-                    reporter.report(Ok(()));
-                    self.latest.send_replace(Some(instance));
-                    retry = FIRST_RETRY;
-                    let _ = tokio::time::timeout(INSTANCE_EVERY, self.stale.notified()).await;
-                }
-                Err(error) => {
-                    reporter.report(Err(error.to_string()));
-                    sleep(retry).await;
-                    retry = (retry * 2).min(LONGEST_RETRY);
-                }
+            let cloud = health.borrow().cloud.unwrap_or_default();
+            let polling = self.poll(cloud, health.clone());
+            let changed = async {
+                let differs = |health: &Health| health.cloud.is_some_and(|found| found != cloud);
+                health.wait_for(differs).await.is_ok()
+            };
+            tokio::select! {
+                () = polling => return,
+                true = changed => {}
             }
         }
+    }
+
+    async fn poll(&self, cloud: Cloud, mut health: Receiver<Health>) {
+        if cloud != Cloud::Azure {
+            tracing::info!(%cloud, "no event is approved here, and neither adminState nor fencing applies: they need Azure");
+        }
+        let Some(source) = Source::new(cloud, self.metadata.clone()) else {
+            // The core and the first decision would otherwise wait for the cloud's first answer.
+            self.inbox.input(Input::Warnings(Warnings::default()));
+            return self
+                .inbox
+                .health_reporter("instance metadata", Dependency::Instance)
+                .report(Ok(()));
+        };
+        let events = async {
+            match &source {
+                Source::Azure(imds) => {
+                    let (settings, inbox) = (self.settings.clone(), self.inbox.clone());
+                    azure::poll_events(imds.clone(), settings, inbox, self.metrics.clone()).await;
+                }
+                _ => {
+                    // A notice with no time is timed at its first sight, by a setting that a tag or a
+                    // node group may change.
+                    let _ = health.wait_for(|health| health.has_settings).await;
+                    feeds::follow_all(self, &source).await;
+                }
+            }
+        };
+        tokio::join!(events, self.instance.run(&source, &self.inbox));
     }
 }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use lastcall_core::config::{Config, Settings};
 use lastcall_core::selector::Labels;
+use lastcall_core::task::tasks;
 use tokio::sync::Notify;
 
 use super::health::Dependency;
 use super::inbox::{Inbox, Message};
 use crate::files::WarningLog;
+use crate::os::NO_TASKS;
 
 /// The three sources of the settings, and the settings that they add up to.
 pub struct Layers {
@@ -88,7 +90,17 @@ impl Layers {
         }
         self.problems = resolved.problems;
         self.usable_tags = self.tags.iter().map(|tag| self.last_good(tag)).collect();
-        let resolved = self.config.resolve(&self.labels, &self.usable_tags);
+        let mut resolved = self.config.resolve(&self.labels, &self.usable_tags);
+        // One config serves a cluster of two systems, so what this one cannot run must not fail its drains.
+        if let Some(why) = NO_TASKS.filter(|_| !tasks(&resolved.settings).is_empty()) {
+            resolved
+                .warnings
+                .push(format!("the units and commands are left out: {why}"));
+            for phase in &mut resolved.settings.phases {
+                phase.units.clear();
+                phase.commands.clear();
+            }
+        }
         self.warnings.log_new(&resolved.warnings);
         let new = (Arc::new(resolved.settings), resolved.group);
         (new != self.current).then(|| {

@@ -14,7 +14,7 @@ use super::metrics::Metrics;
 use super::options::Options;
 use super::shared::{LoopState, Shared};
 use crate::observe::http::{Reply, Routes};
-use crate::os::linux::logind::LockStatus;
+use crate::os::facts::LockStatus;
 
 /// This spans several heartbeats, so that a busy machine is not taken for a stuck loop.
 const STUCK_AFTER: Duration = Duration::from_secs(15);
@@ -22,14 +22,14 @@ const STUCK_AFTER: Duration = Duration::from_secs(15);
 pub fn new(
     options: &Options,
     shared: Shared,
-    logind: Receiver<LockStatus>,
+    lock: Receiver<LockStatus>,
     metrics: Metrics,
     registry: Registry,
 ) -> Routes {
     let node = options.node.clone();
     Arc::new(move |path| {
         let shared = shared.lock();
-        let logind = logind.borrow();
+        let lock = lock.borrow();
         let unless = |bad: bool, why: &str| Reply::probe(if bad { Err(why) } else { Ok(()) });
         Some(match path {
             "/healthz" => unless(
@@ -44,9 +44,9 @@ pub fn new(
                 unless(!shared.health.ready, why)
             }
             "/lb" => unless(shared.state.is_out_of_service(), "draining"),
-            "/status" => Reply::json(&status(&node, &shared, &logind)),
+            "/status" => Reply::json(&status(&node, &shared, &lock)),
             "/metrics" => {
-                update_gauges(&metrics, &shared, &logind);
+                update_gauges(&metrics, &shared, &lock);
                 Reply::metrics(&registry)
             }
             _ => return None,
@@ -57,13 +57,13 @@ pub fn new(
 /// Each dependency that has been tried, with its error if it has one.
 fn dependencies<'a>(
     health: &'a Health,
-    logind: &'a LockStatus,
+    lock: &'a LockStatus,
 ) -> Vec<(&'static str, Option<&'a str>)> {
     let tried = health
         .statuses()
         .map(|(dependency, status)| (dependency.into(), status.error()));
-    let logind = logind.tried.then_some(("logind", logind.error.as_deref()));
-    tried.chain(logind).collect()
+    let lock = lock.tried.then_some(("logind", lock.error.as_deref()));
+    tried.chain(lock).collect()
 }
 
 fn seconds_left(shared: &LoopState) -> Option<f64> {
@@ -83,9 +83,9 @@ fn stage(state: &AgentState) -> &'static str {
     }
 }
 
-fn status(node: &str, shared: &LoopState, logind: &LockStatus) -> Value {
+fn status(node: &str, shared: &LoopState, lock: &LockStatus) -> Value {
     let state = &shared.state;
-    let faults = dependencies(&shared.health, logind).into_iter();
+    let faults = dependencies(&shared.health, lock).into_iter();
     let faults: serde_json::Map<_, _> = faults
         .filter_map(|(name, fault)| Some((name.to_owned(), fault?.into())))
         .collect();
@@ -97,8 +97,8 @@ fn status(node: &str, shared: &LoopState, logind: &LockStatus) -> Value {
         "state": stage(state),
         "degraded": !faults.is_empty(),
         "faults": faults,
-        "lockHeld": logind.held,
-        "shutdownLimitSeconds": logind.limit.map(|limit| limit.as_secs_f64()),
+        "lockHeld": lock.held,
+        "shutdownLimitSeconds": lock.limit.map(|limit| limit.as_secs_f64()),
         "tasks": tokio::runtime::Handle::current().metrics().num_alive_tasks(),
         "secondsLeft": seconds_left(shared),
         "notice": state.notice(),
@@ -106,15 +106,15 @@ fn status(node: &str, shared: &LoopState, logind: &LockStatus) -> Value {
     })
 }
 
-fn update_gauges(metrics: &Metrics, shared: &LoopState, logind: &LockStatus) {
-    for (name, fault) in dependencies(&shared.health, logind) {
+fn update_gauges(metrics: &Metrics, shared: &LoopState, lock: &LockStatus) {
+    for (name, fault) in dependencies(&shared.health, lock) {
         let gauge = metrics.up.get_or_create(&[("dependency", name)]);
         gauge.set(fault.is_none().into());
     }
-    metrics.lock_held.set(logind.held.into());
+    metrics.lock_held.set(lock.held.into());
     metrics
         .shutdown_limit
-        .set(logind.limit.unwrap_or_default().as_secs_f64());
+        .set(lock.limit.unwrap_or_default().as_secs_f64());
     metrics.draining.set(shared.state.is_draining().into());
     metrics.marked.set(shared.state.is_out_of_service().into());
     metrics.deadline.set(seconds_left(shared).unwrap_or(0.0));

@@ -14,13 +14,10 @@ use tokio::sync::watch::{self, Receiver, Sender};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::health::{Dependency, Health};
-use crate::doctor::{
-    self, ClusterFacts, DoctorFinding, Facts, FindingKind, HostFacts, ImdsFacts, Severity,
-};
+use crate::doctor::{self, ClusterFacts, DoctorFinding, Facts, FindingKind, ImdsFacts, Severity};
 use crate::kubernetes::Kube;
-use crate::os::linux::inhibit_delay::ShutdownDelay;
-use crate::os::linux::logind::Logind;
-use crate::os::linux::shutdown_hold::ShutdownHold;
+use crate::os::facts::HostFacts;
+use crate::os::{HostKeeper, ShutdownLock};
 
 const HOST_EVERY: Duration = Duration::from_secs(30);
 /// IMDS drops a poll now and then, so an error is a finding only once it has lasted this long.
@@ -54,7 +51,7 @@ pub struct SelfCheck {
     pub state_directory: PathBuf,
     pub settings: Receiver<Arc<Settings>>,
     pub health: Receiver<Health>,
-    pub logind: Logind,
+    pub lock: ShutdownLock,
 }
 
 impl SelfCheck {
@@ -80,27 +77,14 @@ impl SelfCheck {
 
     async fn follow_host(&self, seen: &Sender<Option<HostCheck>>) {
         let mut settings = self.settings.clone();
-        let mut status = self.logind.status();
+        let mut status = self.lock.status();
         let state = self.kube.is_none().then_some(&*self.state_directory);
-        let mut shutdown_delay = ShutdownDelay::default();
-        let mut hold = ShutdownHold::default();
+        let mut keeper = HostKeeper::default();
         let _ = status.wait_for(|status| status.tried).await;
         loop {
             let now = settings.borrow_and_update().clone();
-            let bus_error = status.borrow_and_update().error.clone();
-            let bus = self.logind.bus().borrow().clone();
-            // The limit is raised first, so that the check judges the result.
-            shutdown_delay
-                .apply(&self.logind, &self.host_root, now.shutdown_delay)
-                .await;
-            if let Some(bus) = &bus {
-                let units = now.phases.iter().flat_map(|phase| &phase.units);
-                hold.apply(bus, units.cloned().collect()).await;
-            }
-            let bus = bus.as_ref().ok_or(bus_error.unwrap_or_default());
-            let mut facts = doctor::host::gather(bus, &self.host_root, state, &now).await;
-            facts.raise_error = shutdown_delay.error().map(str::to_owned);
-            facts.hold_error = hold.error().map(str::to_owned);
+            status.mark_unchanged();
+            let facts = keeper.apply(&self.lock, &self.host_root, state, &now).await;
             seen.send_replace(Some(HostCheck {
                 facts,
                 settings: now,
@@ -128,7 +112,11 @@ impl SelfCheck {
         loop {
             let now = settings.borrow_and_update().clone();
             let cluster = doctor::cluster::gather(kube, &self.node, &namespace, &now).await;
-            let fine = doctor::cluster_is_fine(&cluster, &now);
+            let fine = doctor::cluster_is_fine(
+                &cluster,
+                &now,
+                self.health.borrow().cloud.unwrap_or_default(),
+            );
             seen.send_replace(Some(cluster));
 
             failures = if fine { 0 } else { failures + 1 };
@@ -217,6 +205,7 @@ async fn until_recheck(
 
 fn imds_facts(health: &Health) -> ImdsFacts {
     ImdsFacts {
+        cloud: health.cloud.unwrap_or_default(),
         events_error: health.error(Dependency::Imds).map(str::to_owned),
         vm_name: match (health.error(Dependency::Instance), &health.vm_name) {
             (_, Some(name)) => Some(Ok(name.clone())),

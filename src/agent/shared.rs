@@ -7,7 +7,7 @@ use lastcall_core::protocol::Notice;
 use tokio::time::Instant;
 
 use super::health::Health;
-use crate::os::linux::clock::Clock;
+use crate::os::clock::Clock;
 
 pub struct LoopState {
     pub state: AgentState,

@@ -19,24 +19,23 @@ use super::telemetry::Telemetry;
 use super::turn::Agent;
 use super::{host_id_label, poller, routes, self_check, state_file, tasks, watches};
 use crate::cloud::azure::imds::Imds;
+use crate::cloud::metadata::Metadata;
 use crate::kubernetes::Kube;
-use crate::os::linux::cgroups;
-use crate::os::linux::clock::{self, Clock};
-use crate::os::linux::logind::Logind;
+use crate::os::clock::{self, Clock};
+use crate::os::{Exits, ShutdownLock};
 
 impl Agent {
     pub(super) fn start(
         options: Options,
         kube: Option<Kube>,
         clock: Clock,
-        logind: Logind,
+        lock: ShutdownLock,
         inbox: &Inbox,
     ) -> anyhow::Result<Self> {
         let mode = options.mode();
         let standalone = kube.is_none();
         let layers = Layers::start(options.config.clone(), options.config_path.clone(), inbox);
         let settings = watch::Sender::new(Arc::new(options.config.base()));
-        let health = watch::Sender::default();
         let urgent = watch::Sender::new(false);
         let agent_options = AgentOptions {
             boot_id: clock::boot_id(),
@@ -46,18 +45,22 @@ impl Agent {
         };
         let state = AgentState::new(agent_options, settings.borrow().clone());
         let shared = Shared::new(state, clock);
+        shared.lock().health.cloud = options.cloud;
+        let health = watch::Sender::new(shared.lock().health.clone());
 
         let (metrics, mut registry) = Metrics::new();
-        let imds = Imds::new(&options.imds_url)?;
+        let metadata = Metadata::new(&options.imds_url)?;
         let instance = poller::InstanceFeed::default();
         if options.simulate.is_none() {
-            tokio::spawn(poller::poll_events(
-                imds.clone(),
-                settings.subscribe(),
-                inbox.clone(),
-                metrics.clone(),
-            ));
-            tokio::spawn(instance.clone().run(imds.clone(), inbox.clone()));
+            let poller = poller::Poller {
+                metadata: metadata.clone(),
+                has_node: !standalone,
+                settings: settings.subscribe(),
+                instance: instance.clone(),
+                inbox: inbox.clone(),
+                metrics: metrics.clone(),
+            };
+            tokio::spawn(poller.run(health.subscribe()));
         }
         let journal = JournalFile::start(&options, standalone, inbox);
         let backend = match &kube {
@@ -85,7 +88,7 @@ impl Agent {
                 inbox,
             )),
         };
-        let tasks = tasks::Runner::new(logind.bus(), journal.saves(), inbox.clone());
+        let tasks = tasks::Runner::new(lock.units(), journal.saves(), inbox.clone());
         if mode != Mode::Simulation || standalone {
             tokio::spawn(tasks.clone().read_timeouts(settings.subscribe()));
         }
@@ -99,23 +102,23 @@ impl Agent {
                 state_directory: options.state_directory.clone(),
                 settings: settings.subscribe(),
                 health: health.subscribe(),
-                logind: logind.clone(),
+                lock: lock.clone(),
             };
             self_check.start(&mut registry);
         }
         let telemetry = Telemetry::new(&options, writable.as_ref(), metrics.clone(), &mut registry);
         if let Some(address) = options.listen {
-            let routes = routes::new(&options, shared.clone(), logind.status(), metrics, registry);
+            let routes = routes::new(&options, shared.clone(), lock.status(), metrics, registry);
             tokio::spawn(crate::observe::http::serve(address, routes));
         }
         let host_kube = writable.filter(|_| mode == Mode::Live);
         let exits_inbox = inbox.clone();
         let on_pod_exit = move |uid| exits_inbox.input(Input::PodExited(uid));
         Ok(Self {
-            exits: cgroups::Exits::start(&options.host_root, on_pod_exit),
+            exits: Exits::start(&options.host_root, on_pod_exit),
             host: host_id_label::Tracker::start(host_kube, options.node.clone(), instance.clone()),
             instance,
-            executor: Executor::new(backend, imds, logind, tasks.clone(), inbox.clone()),
+            executor: Executor::new(backend, Imds(metadata), lock, tasks.clone(), inbox.clone()),
             tasks,
             journal,
             options,

@@ -24,7 +24,8 @@ use super::inbox::{HealthReporter, Inbox};
 use super::journal_file::Neighbour;
 use super::options::Options;
 use super::poller::InstanceFeed;
-use crate::cloud::azure::imds::Instance;
+use crate::cloud::Cloud;
+use crate::cloud::metadata::Instance;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
@@ -54,6 +55,7 @@ pub fn start(
     let node = Node {
         name: options.node.clone(),
         ready: true,
+        is_on_another_cloud: options.cloud != Some(Cloud::Azure),
         ..Node::default()
     };
     let task = StateFileTask {
@@ -125,7 +127,7 @@ impl StateFileTask {
                 Some(job) = jobs.recv() => self.sync(Some(job)).await,
                 _ = looks.tick() => self.sync(None).await,
                 Ok(()) = instance.changed() => if let Some(instance) = instance.borrow().clone() {
-                    self.node.provider_id = Some(format!("azure://{}", instance.resource_id));
+                    self.node.provider_id = instance.provider_id;
                     self.node.addresses = instance.addresses;
                     self.publish();
                 },

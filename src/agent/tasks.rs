@@ -13,9 +13,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::inbox::Inbox;
 use super::journal_file::Saves;
-use crate::os::linux::bus::Bus;
-use crate::os::linux::process::{self, Invocation, Stragglers};
-use crate::os::linux::units::Units;
+use crate::os::command::{Invocation, Stragglers, TERM_TO_KILL};
+use crate::os::{Units, process};
 
 /// The limit on one try of an undo.
 const UNDO_TIME: Duration = Duration::from_secs(90);
@@ -38,9 +37,9 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(bus: watch::Receiver<Option<Bus>>, saves: Saves, inbox: Inbox) -> Self {
+    pub fn new(units: Units, saves: Saves, inbox: Inbox) -> Self {
         Self {
-            units: Units(bus),
+            units,
             saves,
             inbox,
             terminate_at: watch::Sender::new(Instant::now()),
@@ -74,7 +73,7 @@ impl Runner {
             };
             this.saves.caught_up().await;
             let end = async {
-                let mut at = until - process::TERM_TO_KILL;
+                let mut at = until - TERM_TO_KILL;
                 while let Ok(Ok(())) = timeout_at(at, terminate_at.changed()).await {
                     at = at.min(*terminate_at.borrow());
                 }
@@ -113,7 +112,7 @@ impl Runner {
     /// Leaves the commands that are running at most `left`, after a tighter notice.
     pub fn shorten(&self, left: Duration) {
         let left = left.clamp(LEAST_TIME, Duration::from_hours(365 * 24));
-        let at = Instant::now() + left - process::TERM_TO_KILL;
+        let at = Instant::now() + left - TERM_TO_KILL;
         self.terminate_at.send_replace(at);
     }
 
@@ -164,9 +163,7 @@ impl Runner {
         loop {
             let all = tasks(&settings.borrow_and_update());
             for task in all.into_iter().filter(|task| task.kind == TaskKind::Unit) {
-                if let Ok(unit) = self.units.load(&task.name).await
-                    && let Some(limit) = unit.stop_timeout().await
-                {
+                if let Some(limit) = self.units.stop_timeout(&task.name).await {
                     self.inbox.input(Input::UnitTimeout {
                         unit: task.name,
                         limit,
@@ -175,7 +172,7 @@ impl Runner {
             }
             tokio::select! {
                 Ok(()) = settings.changed() => {}
-                Ok(()) = self.units.0.changed() => {}
+                true = self.units.reconnected() => {}
                 else => return,
             }
         }

@@ -21,7 +21,7 @@ use super::status_line::{status_line, undo_advice};
 use crate::kubernetes::Kube;
 use crate::kubernetes::events::{self, Recorder, Subject};
 use crate::observe::webhooks::Webhooks;
-use crate::os::linux::notify::Notifier;
+use crate::os::Notifier;
 
 pub struct Telemetry {
     node: String,

@@ -21,8 +21,8 @@ use super::reload::Layers;
 use super::shared::{LoopState, Shared};
 use super::tasks::Runner;
 use super::telemetry::Telemetry;
-use crate::cloud::azure::events::vm_name_in;
-use crate::os::linux::cgroups;
+use crate::cloud::Cloud;
+use crate::os::Exits;
 
 /// The loop turns at least this often, so that `/healthz` and systemd's watchdog can tell.
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -36,7 +36,7 @@ pub struct Agent {
     pub executor: Executor,
     pub telemetry: Telemetry,
     pub host: host_id_label::Tracker,
-    pub exits: cgroups::Exits,
+    pub exits: Exits,
     pub tasks: Runner,
     pub journal: JournalFile,
     pub instance: InstanceFeed,
@@ -75,8 +75,18 @@ impl Agent {
             Message::Config(config) => self.layers.set_config(config),
         }
         let node = shared.state.node();
+        let provider_id = node.and_then(|node| node.provider_id.as_deref());
+        if self.options.cloud.is_none() && node.is_some() {
+            let named = provider_id.and_then(Cloud::of_provider_id);
+            let cloud = Some(named.or(shared.health.cloud).unwrap_or_default());
+            shared.health.cloud = cloud;
+            // The first decision waits for the tags, so the poller cannot wait for that decision.
+            self.health
+                .send_if_modified(|health| std::mem::replace(&mut health.cloud, cloud) != cloud);
+        }
         // The name outlasts the Node, or a deleted Node would make the agent deaf to its events.
-        let from_node = || vm_name_in(node?.provider_id.as_deref()?);
+        let cloud = shared.health.cloud;
+        let from_node = || cloud?.vm_name_in(provider_id?);
         if let Some(name) = self.instance_name.clone().or_else(from_node) {
             shared.health.vm_name = Some(name);
         }
@@ -143,17 +153,18 @@ impl Agent {
         } else if has_run_tasks || health.has_tried(Dependency::Undo) {
             health.set(Dependency::Undo, Status::Working);
         }
+        health.has_settings = true;
         health.ready |= health.caches_are_filled(self.standalone);
     }
 
     fn tell_background_tasks(&mut self, shared: &LoopState) {
         let state = &shared.state;
-        send_if_changed(&self.health, &shared.health);
         send_if_changed(&self.urgent, &state.is_draining());
         self.exits.follow(state.stopping_pods());
         if !Arc::ptr_eq(&self.settings.borrow(), state.settings()) {
             self.settings.send_replace(state.settings().clone());
         }
+        send_if_changed(&self.health, &shared.health);
     }
 }
 

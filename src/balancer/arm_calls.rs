@@ -94,7 +94,10 @@ async fn upkeep(
     loop {
         let mut wanted = scopes.borrow_and_update().clone();
         let mut problems = BTreeSet::new();
-        if let Err(error) = arm.renew_token().await {
+        // With no scope no node is in Azure, and the token's request would go to another cloud's metadata.
+        if !wanted.is_empty()
+            && let Err(error) = arm.renew_token().await
+        {
             problems.insert(error.message);
             wanted.clear();
         }

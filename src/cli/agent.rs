@@ -9,9 +9,10 @@ use clap::builder::BoolishValueParser;
 use lastcall_core::action::Exit;
 use lastcall_core::report::Report;
 
+use super::cloud_args::CloudArgs;
 use super::{ClusterArgs, HostArgs, OnBadConfig, Verdict, print, report};
 use crate::agent::{Options, Starting};
-use crate::cloud::azure::imds;
+use crate::cloud::Cloud;
 use crate::files::variable;
 use crate::observe::{http, logging};
 
@@ -37,10 +38,8 @@ pub struct Args {
     node: Option<String>,
     #[command(flatten)]
     cluster: ClusterArgs,
-    /// The base URL of the Instance Metadata Service
-    #[arg(long, env = "LASTCALL_IMDS_URL", value_name = "URL")]
-    #[arg(default_value = imds::DEFAULT_URL, value_parser = imds::parse_url)]
-    imds_url: reqwest::Url,
+    #[command(flatten)]
+    cloud: CloudArgs,
     /// Where to serve /healthz, /readyz, /metrics, /status and /lb [default: 0.0.0.0:19730, but
     /// nowhere in a simulation or a dry run]
     #[arg(long, env = "LASTCALL_LISTEN", value_name = "ADDRESS", value_parser = http::parse_listen)]
@@ -72,7 +71,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
-    let _log = logging::init(args.log_format, crate::os::linux::journal::reads_stderr());
+    let _log = super::start_logging(args.log_format);
+    super::check_standalone(args.standalone)?;
     let for_real = !args.dry_run && args.simulate_preemption.is_none();
     // On a laptop the host name is no Node's, and a guess is not what anyone means to drain.
     let node = named_node(args.node)
@@ -92,7 +92,11 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         config,
         config_path: args.config,
         node,
-        imds_url: args.imds_url,
+        cloud: args
+            .cloud
+            .cloud(&args.host.host_root)
+            .or(args.standalone.then(Cloud::default)),
+        imds_url: args.cloud.url()?,
         listen: args.listen.or(for_real.then_some(DEFAULT_LISTEN.into())),
         state_directory: args.host.state_directory(),
         host_root: args.host.host_root,
@@ -139,6 +143,6 @@ pub(super) fn named_node(flag: Option<String>) -> Option<String> {
 
 /// The host's name in lower case, as the kubelet names its Node.
 pub(super) fn host_name() -> String {
-    let name = crate::os::linux::host_name::read();
+    let name = crate::os::host_name::read();
     name.trim().to_ascii_lowercase()
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use super::{ClusterArgs, OnBadConfig, Verdict};
-use crate::cloud::azure::imds;
+use crate::cloud::metadata;
 use crate::controller::{self, Options};
 use crate::files::variable;
 use crate::observe::{http, logging};
@@ -35,7 +35,7 @@ pub struct Args {
     listen: SocketAddr,
     /// The base URL of the metadata service, for managed identity
     #[arg(long, env = "LASTCALL_IMDS_URL", value_name = "URL")]
-    #[arg(default_value = imds::DEFAULT_URL, value_parser = imds::parse_any_url)]
+    #[arg(default_value = metadata::DEFAULT_URL, value_parser = metadata::parse_any_url)]
     imds_url: reqwest::Url,
     /// The form of the log lines
     #[arg(
@@ -49,7 +49,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
-    let _logs = logging::init(args.log_format, crate::os::linux::journal::reads_stderr());
+    let _logs = super::start_logging(args.log_format);
     let config = args.on_bad_config.load(args.config.as_deref())?;
     let kube = args.cluster.connect().await?;
     let random_name = || format!("controller-{:08x}", fastrand::u32(..));

@@ -11,15 +11,14 @@ use lastcall_core::protocol::Node;
 
 use self::report::Report;
 use super::agent::{host_name, named_node};
+use super::cloud_args::CloudArgs;
 use super::{ClusterArgs, HostArgs, Output, Verdict, print};
 use crate::cloud::azure::arm::Access;
-use crate::cloud::azure::imds::{self, Imds, ImdsError};
+use crate::cloud::metadata::{ImdsError, Metadata};
+use crate::cloud::{Cloud, Source};
 use crate::doctor::{self, Facts, ImdsFacts, RequestedFacts};
 use crate::kubernetes::nodes;
 use crate::observe::webhooks;
-use crate::os::linux::bus;
-
-const IMDS_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,10 +40,8 @@ pub struct Args {
     /// Where the controller keeps its Lease
     #[arg(long, short, env = "POD_NAMESPACE", default_value = "lastcall")]
     namespace: String,
-    /// The base URL of the Instance Metadata Service
-    #[arg(long, env = "LASTCALL_IMDS_URL", value_name = "URL")]
-    #[arg(default_value = imds::DEFAULT_URL, value_parser = imds::parse_url)]
-    imds_url: reqwest::Url,
+    #[command(flatten)]
+    cloud: CloudArgs,
     #[command(flatten)]
     host: HostArgs,
     /// How to print the report
@@ -75,7 +72,7 @@ async fn check_controller(args: &Args, config: &Config) -> anyhow::Result<Report
     let kube = args.cluster.connect().await?;
     let nodes = nodes::all(&kube).await.context("cannot list the Nodes")?;
     let settings = config.base();
-    let access = Access::from(args.imds_url.as_str());
+    let access = Access::from(args.cloud.url()?.as_str());
     let facts = RequestedFacts {
         azure: doctor::azure::gather(&settings.load_balancer, &access, &nodes).await,
         webhooks: test_webhooks(args, &settings).await,
@@ -92,7 +89,8 @@ async fn test_webhooks(args: &Args, settings: &Settings) -> Option<Vec<Result<()
 }
 
 async fn check_node(args: &Args, config: &Config) -> anyhow::Result<Report> {
-    let imds = Imds::new(&args.imds_url)?;
+    super::check_standalone(args.standalone)?;
+    let imds_url = args.cloud.url()?;
     let kube = if args.standalone {
         None
     } else {
@@ -101,34 +99,49 @@ async fn check_node(args: &Args, config: &Config) -> anyhow::Result<Report> {
     };
     let name = named_node(args.node.clone()).unwrap_or_else(host_name);
 
-    let labels = async { Some(nodes::get(kube.as_ref()?, &name).await.ok()?.labels) };
-    let (events, instance, labels, bus) = tokio::join!(
-        retry_once(async || imds.events(IMDS_TIMEOUT).await),
-        retry_once(async || imds.instance().await),
-        labels,
-        bus::connect(),
+    let node = async { nodes::get(kube.as_ref()?, &name).await.ok() }
+        .await
+        .unwrap_or_default();
+    let of_node = || Cloud::of_provider_id(node.provider_id.as_deref()?);
+    let cloud = args
+        .cloud
+        .cloud(&args.host.host_root)
+        .or_else(of_node)
+        .unwrap_or_default();
+    let source = Source::new(cloud, Metadata::new(&imds_url)?);
+    let source = source.as_ref();
+    let (events_error, instance) = tokio::join!(
+        async {
+            let source = source?;
+            retry_once(async || source.check_events().await).await.err()
+        },
+        async {
+            let source = source?;
+            Some(retry_once(async || source.instance().await).await)
+        },
     );
-    let tags = instance.as_ref().map_or(&[][..], |instance| &instance.tags);
-    let resolved = config.resolve(&labels.unwrap_or_default(), tags);
+    let found = instance
+        .as_ref()
+        .and_then(|instance| instance.as_ref().ok());
+    let resolved = config.resolve(&node.labels, found.map_or(&[], |instance| &instance.tags));
     let settings = &resolved.settings;
 
     let state = args.standalone.then(|| args.host.state_directory());
-    let bus = bus.as_ref().map_err(String::clone);
     let (host, cluster) = tokio::join!(
-        doctor::host::gather(bus, &args.host.host_root, state.as_deref(), settings),
+        crate::os::survey(&args.host.host_root, state.as_deref(), settings),
         async {
             Some(doctor::cluster::gather(kube.as_ref()?, &name, &args.namespace, settings).await)
         },
     );
     // In a cluster the controller has the Azure identity, and reports on its Lease.
-    let azure = match instance.as_ref().ok().filter(|_| args.standalone) {
+    let azure = match found.filter(|_| args.standalone && cloud == Cloud::Azure) {
         Some(instance) => {
             let access = Access {
-                imds_url: args.imds_url.to_string(),
+                imds_url: imds_url.to_string(),
                 environment: instance.environment.clone(),
             };
             let vm = Node {
-                provider_id: Some(format!("azure://{}", instance.resource_id)),
+                provider_id: instance.provider_id.clone(),
                 addresses: instance.addresses.clone(),
                 ..Node::default()
             };
@@ -143,8 +156,9 @@ async fn check_node(args: &Args, config: &Config) -> anyhow::Result<Report> {
             unused_groups: Vec::new(),
         },
         imds: ImdsFacts {
-            events_error: events.err(),
-            vm_name: Some(instance.map(|instance| instance.name)),
+            cloud,
+            events_error,
+            vm_name: instance.map(|read| read.map(|instance| instance.name)),
             ignored_tags: resolved.problems,
         },
         host,

@@ -3,7 +3,7 @@
 use anyhow::Context;
 
 use super::Verdict;
-use crate::os::linux::signals::Listener;
+use crate::os::signals::Listener;
 
 pub async fn run() -> anyhow::Result<Verdict> {
     let mut signals = Listener::new().context("cannot listen for signals")?;

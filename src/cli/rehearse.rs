@@ -24,7 +24,7 @@ use crate::kubernetes::nodes::{self, WireNode};
 use crate::kubernetes::server_clock::ServerClock;
 use crate::kubernetes::watch::{self as feed, Change, Scope};
 use crate::kubernetes::{ApiError, Kube};
-use crate::os::linux::signals;
+use crate::os::signals;
 
 /// How long an agent may take to report that it has seen the notice. After that, none is running.
 const PICK_UP: Duration = Duration::from_secs(10);

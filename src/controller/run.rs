@@ -21,7 +21,8 @@ use crate::balancer::driver::Driver;
 use crate::files::WarningLog;
 use crate::kubernetes::Kube;
 use crate::observe::http::{self, Reply};
-use crate::os::linux::signals::{Listener, Signal};
+use crate::os::Signal;
+use crate::os::signals::Listener;
 
 const STALLED_MS: u64 = 30_000;
 const RESIGN_LIMIT: Duration = Duration::from_secs(2);

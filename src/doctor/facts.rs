@@ -2,8 +2,8 @@
 
 use lastcall_core::protocol::Node;
 
-use crate::os::linux::inhibit_delay::Assignment;
-use crate::os::linux::logind::LogindState;
+use crate::cloud::Cloud;
+use crate::os::facts::HostFacts;
 
 /// Everything that the findings are judged from.
 #[derive(Clone, Debug)]
@@ -36,43 +36,16 @@ pub struct AzureFacts {
     pub pools: Vec<(String, Result<(), String>)>,
 }
 
-/// What Azure's Instance Metadata Service answered.
+/// What the cloud's metadata service answered.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ImdsFacts {
-    /// Why Scheduled Events cannot be read.
+    pub cloud: Cloud,
+    /// Why its notices cannot be read.
     pub events_error: Option<String>,
     /// The VM's name in instance metadata, or why that cannot be read.
     pub vm_name: Option<Result<String, String>>,
     /// One message for each `lastcall.*` tag that is invalid.
     pub ignored_tags: Vec<String>,
-}
-
-/// What the host's system bus and files show.
-#[derive(Clone, Debug)]
-pub struct HostFacts {
-    pub logind: Result<LogindState, String>,
-    /// The config file that has the last word on logind's limit.
-    pub limit_file: Option<Assignment>,
-    /// Why the agent could not raise logind's limit to `shutdownDelay`.
-    pub raise_error: Option<String>,
-    pub systemd_version: Option<String>,
-    /// What the kernel runs when the hypervisor asks for a shutdown.
-    pub poweroff_command: Option<String>,
-    /// Whether a unit would hold a shutdown that goes round logind.
-    pub has_hold: bool,
-    /// Why the agent could not make that unit.
-    pub hold_error: Option<String>,
-    pub bad_units: Vec<Unusable>,
-    pub bad_commands: Vec<Unusable>,
-    /// Why a standalone agent cannot write to its state directory.
-    pub state_error: Option<String>,
-}
-
-/// A unit or a program that the config names, and that a drain could not use.
-#[derive(Clone, Debug)]
-pub struct Unusable {
-    pub name: String,
-    pub why: String,
 }
 
 /// How far the doctor got with the API server.

@@ -32,10 +32,14 @@ pub enum FindingKind {
     CommandUnrunnable,
     StateUnwritable,
     HostRestartUnheld,
+    ServiceMissing,
+    TasksIgnored,
+    NeedsAzure,
     LabelsRefused,
     GroupUnused,
     AksAutoDrain,
     KarpenterRepair,
+    GkeGracefulShutdown,
     Kured,
     PreemptIgnored,
     NothingToStop,
@@ -50,6 +54,10 @@ impl FindingKind {
     pub fn severity(self) -> Severity {
         match self {
             Self::HostRestartUnheld
+            | Self::ServiceMissing
+            | Self::TasksIgnored
+            | Self::NeedsAzure
+            | Self::GkeGracefulShutdown
             | Self::LabelsRefused
             | Self::GroupUnused
             | Self::AksAutoDrain

@@ -193,6 +193,10 @@ impl From<WireNode> for Node {
             deleting: meta.deletion_timestamp.is_some(),
             unschedulable: spec.unschedulable,
             taints: spec.taints,
+            is_on_another_cloud: spec
+                .provider_id
+                .as_deref()
+                .is_some_and(|id| id.starts_with("aws:") || id.starts_with("gce:")),
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),
             ready: status.conditions.iter().any(|c| c.affirms("Ready")),
             conditions: node_conditions::read(&status.conditions),

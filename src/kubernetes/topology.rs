@@ -18,14 +18,18 @@ use super::services::WireService;
 /// What `Objects` reads, as `kubectl get` takes it.
 pub const RESOURCES: &str = "nodes,services,endpointslices";
 
-const SPOT_LABELS: [&str; 4] = [
+const SPOT_LABELS: [&str; 6] = [
+    "eks.amazonaws.com/capacityType",
+    "cloud.google.com/gke-provisioning",
     "kubernetes.azure.com/scalesetpriority",
     "kubernetes.azure.com/priority",
     "karpenter.sh/capacity-type",
     "node.kubernetes.io/lifecycle",
 ];
-/// Cluster API and OpenShift mark Spot machines with a label that has no value.
-const INTERRUPTIBLE_LABELS: [&str; 2] = [
+/// GKE, Cluster API and OpenShift put these on Spot machines alone, so their values do not matter.
+const INTERRUPTIBLE_LABELS: [&str; 4] = [
+    "cloud.google.com/gke-spot",
+    "cloud.google.com/gke-preemptible",
     "cluster.x-k8s.io/interruptible",
     "machine.openshift.io/interruptible-instance",
 ];

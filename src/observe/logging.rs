@@ -1,4 +1,4 @@
-//! Logs on standard error, written by a thread of their own so that a full pipe blocks no drain.
+//! Log lines, written by a thread of their own so that a full pipe blocks no drain.
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -52,10 +52,10 @@ impl Drop for Guard {
     }
 }
 
-/// Starts logging, at the level in `LASTCALL_LOG`. `journal` says that systemd's journal reads the
-/// lines, and so adds their time. Libraries stay silent, since their lines can hold URLs and
+/// Starts logging, at the level in `LASTCALL_LOG`. `journal` says that `output` is the system's
+/// log, which adds each line's time and reads its priority. Libraries stay silent, since their lines can hold URLs and
 /// tokens.
-pub fn init(format: Format, journal: bool) -> Guard {
+pub fn init(format: Format, journal: bool, mut output: Box<dyn Write + Send>) -> Guard {
     let (queue, messages) = mpsc::sync_channel(QUEUE_LENGTH);
     let dropped = Arc::new(AtomicU64::new(0));
     let sink = Sink {
@@ -67,7 +67,7 @@ pub fn init(format: Format, journal: bool) -> Guard {
     std::thread::spawn(move || {
         for message in messages {
             match message {
-                LogMessage::Line(line) => drop(io::stderr().write_all(line.as_bytes())),
+                LogMessage::Line(line) => drop(output.write_all(line.as_bytes())),
                 LogMessage::Flush(done) => drop(done),
             }
             let lines = dropped.swap(0, Ordering::Relaxed);

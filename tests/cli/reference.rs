@@ -14,7 +14,11 @@ const MARKER: &str =
 fn row(arg: &Arg) -> String {
     let takes_value = arg.get_action().takes_values();
     let choices: Vec<_> = arg.get_possible_values();
-    let choices: Vec<_> = choices.iter().map(|value| value.get_name()).collect();
+    let choices: Vec<_> = choices
+        .iter()
+        .filter(|value| !value.is_hide_set())
+        .map(|value| value.get_name())
+        .collect();
     let value = match arg.get_value_names() {
         _ if !choices.is_empty() => choices.join("\\|"),
         Some([name, ..]) => name.to_string(),

@@ -2,10 +2,13 @@
 
 mod api_faults;
 mod approval;
+mod aws;
 mod bad_config;
 mod budgets;
 mod changed_events;
+mod clouds;
 mod commands;
+mod gce;
 mod host;
 mod identities;
 mod interference;
@@ -20,7 +23,7 @@ mod pods;
 mod process;
 mod record;
 mod resume;
-mod rig;
+pub mod rig;
 mod serving;
 mod settings;
 mod simulation;

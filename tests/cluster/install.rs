@@ -38,6 +38,7 @@ pub async fn installed() -> &'static Cluster {
     static DONE: OnceCell<String> = OnceCell::const_new();
     let cluster = Cluster::shared().await;
     let values = [
+        r#"config.loadBalancer.mode="excludeLabel""#,
         r#"config.extraLabels={"example.com/going":"yes"}"#,
         r#"config.nodeGroups=[{"name":"web","matchLabels":{"pool":"web"},"extraLabels":{"example.com/web":"no"}}]"#,
     ];

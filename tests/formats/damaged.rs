@@ -69,6 +69,16 @@ fn imds_replies() {
 }
 
 #[test]
+fn aws_replies() {
+    survives(&["aws"], checks::aws);
+}
+
+#[test]
+fn gce_replies() {
+    survives(&["gce"], checks::gce);
+}
+
+#[test]
 fn arm_replies() {
     survives(&["arm"], checks::arm);
 }

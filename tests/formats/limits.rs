@@ -14,7 +14,9 @@ const ACK: &str = r#""id": "a", "result": "down""#;
 type Check = fn(&[u8]) -> bool;
 
 /// Each JSON parser, with the start of an object that it accepts, and its size limit.
-const JSON: [(Check, &str, usize); 4] = [
+const JSON: [(Check, &str, usize); 6] = [
+    (checks::aws, r#""action": "stop""#, 1024 * KIB),
+    (checks::gce, r#""maintenanceStatus": "ONGOING""#, 1024 * KIB),
     (checks::imds, r#""Events": []"#, 1024 * KIB),
     (checks::arm, r#""value": []"#, 16 * 1024 * KIB),
     (checks::annotations, ACK, 128 * KIB),

@@ -5,6 +5,8 @@
 
 use lastcall::cloud::azure::arm::{error_reply, reply};
 use lastcall::cloud::azure::imds;
+use lastcall::cloud::feed::{Feed, Reader};
+use lastcall::cloud::metadata::Reply;
 use lastcall_core::action::Action;
 use lastcall_core::agent::{AgentOptions, AgentState, Input};
 use lastcall_core::balancer::{AdminState, Pool};
@@ -110,6 +112,43 @@ pub fn imds(bytes: &[u8]) -> bool {
         );
     });
     instance.is_ok() || events.is_ok()
+}
+
+pub fn aws(bytes: &[u8]) -> bool {
+    feeds(&lastcall::cloud::aws::events::FEEDS, bytes)
+}
+
+pub fn gce(bytes: &[u8]) -> bool {
+    feeds(&lastcall::cloud::gce::events::FEEDS, bytes)
+}
+
+/// Gives the bytes to every feed. None may speak of another feed's warnings, or offer an approval.
+fn feeds(feeds: &'static [Feed], bytes: &[u8]) -> bool {
+    let reply = Reply {
+        body: bytes.into(),
+        date: Some("Fri, 15 Jan 2027 08:00:10 GMT".into()),
+        etag: None,
+    };
+    let mut accepted = false;
+    for feed in feeds {
+        if let Ok(warnings) =
+            Reader::new(feed, true).read(Some(&reply), &Settings::default(), NOW.wall)
+        {
+            assert!(
+                warnings
+                    .list
+                    .iter()
+                    .all(|it| it.id.starts_with(feed.scope) && !it.can_approve)
+            );
+            act_on(
+                Settings::default(),
+                Node::default(),
+                Input::Warnings(warnings),
+            );
+            accepted = true;
+        }
+    }
+    accepted
 }
 
 pub fn arm(bytes: &[u8]) -> bool {

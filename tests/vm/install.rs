@@ -107,7 +107,7 @@ async fn an_uninstall_lets_a_drain_finish(stage: &Stage) {
     assert_eq!(
         stage
             .vm
-            .exec("systemctl list-units --all --no-legend 'lastcall*'")
+            .exec("systemctl list-units --all --no-legend 'lastcall*'; find /run/systemd/system -name '*.scope.d'")
             .await,
         ""
     );

@@ -1,6 +1,7 @@
 //! The VM tier: lastcall on a real node, with real systemd, logind, containerd and kubelet.
 //! Run it with `scripts/test vm [FILTER]`. A boot is costly, so each test tells a whole story.
 
+mod clouds;
 mod cluster_ip;
 mod faults;
 mod fence;

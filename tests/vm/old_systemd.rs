@@ -38,8 +38,9 @@ async fn the_daemon_set_holds_it_unless_the_agent_dies() {
         stage.workloads.pod("low", secs(12)),
         stage.workloads.pod("high", secs(1)),
     );
-    stage.run([low, high.priority(1000)]).await;
+    // The agent's own containers are older than the hold, and these are newer.
     wait_for_hold(&stage.vm, "lastcall-agent-hold").await;
+    stage.run([low, high.priority(1000)]).await;
     let asked = in_background(&stage.vm, POWER_OFF).await;
     stage.vm.wait_off(secs(200)).await;
     let [low, high] = ["low", "high"].map(|name| stage.workloads.report(name).times_since(asked));

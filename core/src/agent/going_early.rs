@@ -68,7 +68,14 @@ impl AgentState {
             && knows
             && !is_marking
         {
-            let events = self.warnings.coming(&self.settings).chain(advisory);
+            let shown = node.events.get().into_iter().flat_map(|all| &all.events);
+            let unheard =
+                shown.filter(|it| it.id != ADVISORY_ID && !self.warnings.has_heard_of(&it.id));
+            let events = self
+                .warnings
+                .coming(&self.settings)
+                .chain(advisory)
+                .chain(unheard.cloned());
             self.announcer.poll(step, node, events.collect());
         }
     }

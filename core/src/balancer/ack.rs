@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::arm_error::ArmErrorKind;
 use super::members::Member;
 use super::retry::Retry;
+use crate::config::LoadBalancerMode;
 use crate::protocol::AckResult;
 use crate::reconciler::Ticket;
 use crate::text::clip;
@@ -45,13 +46,19 @@ pub struct AckDecision {
 
 impl AckDecision {
     /// The decision for every marked node when lastcall does not manage load balancers.
-    pub fn in_mode_none(member: &Member) -> Self {
+    pub fn skipped(member: &Member, mode: LoadBalancerMode) -> Self {
+        let why = match mode {
+            LoadBalancerMode::None => "loadBalancer.mode is none",
+            LoadBalancerMode::AdminState => {
+                "adminState needs Azure, and the node is on another cloud"
+            }
+            LoadBalancerMode::ExcludeLabel => {
+                "the exclude label takes the node out, and nothing confirms when"
+            }
+        };
         Self {
             node: member.node.name.clone(),
-            verdict: Some(Verdict::new(
-                AckResult::Skipped,
-                "loadBalancer.mode is none",
-            )),
+            verdict: Some(Verdict::new(AckResult::Skipped, why)),
             retrying: None,
         }
     }

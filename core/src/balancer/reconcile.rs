@@ -161,9 +161,13 @@ impl Balancer {
         out: &mut Vec<Output>,
     ) -> Vec<AckDecision> {
         let mut alarm = Alarm::new(now.mono);
-        let decisions = if !self.uses_azure() {
+        let are_elsewhere =
+            !members.is_empty() && members.iter().all(|member| member.node.is_on_another_cloud);
+        let decisions = if !self.uses_azure() || are_elsewhere {
             let marked = members.iter().filter(|member| member.mark.is_some());
-            marked.map(AckDecision::in_mode_none).collect()
+            marked
+                .map(|member| AckDecision::skipped(member, self.settings.mode))
+                .collect()
         } else if let Some(services) = &self.services {
             let cluster = Cluster::new(members, services, &self.settings, self.role);
             self.azure.pass(&cluster, leading, &mut alarm, tickets, out)

@@ -63,6 +63,11 @@ pub(super) static KEYS: LazyLock<Vec<Field<Settings>>> = LazyLock::new(|| {
         event!(freeze),
     ];
     keys.extend(events.into_iter().flatten());
+    let notices: [Field<Settings>; 2] = [
+        field!("events.preempt.notice", events.preempt_notice: Time<HOUR, 1000>, "How long a preemption leaves, where the cloud names no time. On Google Cloud, set it to the VM's `preemptionNoticeDuration`, if it has one."),
+        field!("events.terminate.notice", events.terminate_notice: Time<{ 48 * HOUR }, 1000>, "How long a termination leaves, where the cloud names no time. On AWS, set it to the timeout of the Auto Scaling group's lifecycle hook."),
+    ];
+    keys.extend(notices);
     let going_early: [Field<Settings>; 6] = [
         field!("events.rebalance.action", events.rebalance.action: EventAction, "What to do about an advisory that the VM is at risk. `prepare` does only what can be undone."),
         field!("events.rebalance.selector", events.rebalance.selector: PodSelector, "For an advisory, move only these pods."),
@@ -72,8 +77,9 @@ pub(super) static KEYS: LazyLock<Vec<Field<Settings>>> = LazyLock::new(|| {
         field!("turns.maxAtRisk", turns.max_at_risk: NodeCount, "How many nodes of one pool may act on an advisory at once."),
     ];
     keys.extend(going_early);
-    let cluster_wide: [Field<Settings>; 9] = [
-        field!("loadBalancer.mode", load_balancer.mode: LoadBalancerMode, "`adminState` sets a draining node's backend addresses `Down`."),
+    let cluster_wide: [Field<Settings>; 10] = [
+        field!("loadBalancer.mode", load_balancer.mode: LoadBalancerMode, "`adminState` sets a draining node's backend addresses `Down` in Azure. `excludeLabel` gives it the label that takes it out on any cloud."),
+        field!("loadBalancer.holdFor", load_balancer.hold_for: Time<HOUR>, "In mode `excludeLabel`, how long serving pods keep running after the label is set, if the notice allows."),
         field!("loadBalancer.subscription", load_balancer.subscription: Optional<AzureName>, "The load balancers' subscription, if not that of the Nodes' `providerID`."),
         field!("loadBalancer.resourceGroup", load_balancer.resource_group: Optional<AzureName>, "The load balancers' resource group, if not that of the Nodes' `providerID`."),
         field!("loadBalancer.endpoint", load_balancer.endpoint: Optional<Endpoint>, "The base URL of Azure Resource Manager, if not that of `AZURE_AUTHORITY_HOST`'s cloud, or else the public one."),

@@ -137,6 +137,9 @@ pub struct Events {
     /// The policy for an advisory. Only its `action` and `selector` can be set.
     pub rebalance: EventPolicy,
     pub advisory_expires_after: Duration,
+    /// The notice of a preemption and of a termination, where the cloud names no time.
+    pub preempt_notice: Duration,
+    pub terminate_notice: Duration,
 }
 
 impl Events {
@@ -247,6 +250,8 @@ pub struct LoadBalancer {
     pub endpoint: Option<String>,
     /// An allow-list of `pool` or `loadBalancer/pool` names. Empty allows all.
     pub pools: Vec<String>,
+    /// How long the load balancers take to act on the exclude label.
+    pub hold_for: Duration,
     pub restore_after: Duration,
     pub down_on_taints: Vec<String>,
 }
@@ -257,6 +262,8 @@ pub struct LoadBalancer {
 pub enum LoadBalancerMode {
     None,
     AdminState,
+    /// The agent labels its Node, and the cluster's own controllers do the rest.
+    ExcludeLabel,
 }
 
 /// What the controller does about a node whose VM has gone.
@@ -374,6 +381,8 @@ impl Default for Events {
                 ..drain(Approve::Never, None)
             },
             advisory_expires_after: Duration::from_mins(10),
+            preempt_notice: Duration::from_secs(30),
+            terminate_notice: Duration::from_mins(2),
         }
     }
 }
@@ -386,6 +395,7 @@ impl Default for LoadBalancer {
             resource_group: None,
             endpoint: None,
             pools: Vec::new(),
+            hold_for: Duration::from_mins(1),
             restore_after: Duration::from_secs(30),
             down_on_taints: vec![
                 DRAINING.into(),

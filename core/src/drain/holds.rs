@@ -20,6 +20,8 @@ pub enum Hold {
     Replacement,
     /// A serving pod keeps running until the node is out of its load balancers.
     Ack,
+    /// A serving pod keeps running while the load balancers act on the Node's exclude label.
+    Deregistration,
     /// A DaemonSet pod keeps running until the other pods' disks are unmounted, since it may be the
     /// storage plugin.
     Unmount,
@@ -31,6 +33,7 @@ pub enum Hold {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pending {
     pub ack: bool,
+    pub deregistration: bool,
     pub unmounts: bool,
 }
 
@@ -99,6 +102,7 @@ impl<'a> Holds<'a> {
                         || pod.is_some_and(waits_for_completion))
             }
             Hold::Ack => self.pending.ack && self.waits_for_ack(key),
+            Hold::Deregistration => self.pending.deregistration && self.waits_for_ack(key),
             Hold::Unmount => self.pending.unmounts && item.is_daemon_set,
             Hold::FirstAnswer => {
                 let may_be_paced = self.terms.pace_until().is_some() && !item.is_daemon_set;
@@ -126,6 +130,10 @@ impl<'a> Holds<'a> {
             Hold::Ack => {
                 let longest = self.settings.ack.hold_for.min(window.length() / 3);
                 (window.start + longest).min(window.latest_start())
+            }
+            Hold::Deregistration => {
+                let latest = item.wishes.as_ref()?.stop_time.hold_ends(window);
+                latest.min(window.start + self.settings.load_balancer.hold_for)
             }
             Hold::Unmount => {
                 let wanted = item.grace.last_moment(window).max(window.halfway());

@@ -11,6 +11,7 @@ pub fn reason(hold: Hold, advice: PodAdvice) -> WaitReason {
         (Hold::Replacement, _) => WaitReason::Replacement,
         (Hold::StopLate, _) => WaitReason::StopLate,
         (Hold::Ack, _) => WaitReason::Ack,
+        (Hold::Deregistration, _) => WaitReason::Deregistration,
         (Hold::Unmount, _) => WaitReason::Unmount,
         (Hold::FirstAnswer, _) => WaitReason::FirstAnswer,
     }

@@ -113,7 +113,8 @@ impl Drain {
         let latest = limits.chain(for_freeze).min().unwrap_or(now);
         let advice = self.advice.about(&pod.uid);
         let waits_for_ack = holds.waits_for_ack(key);
-        let is_needed = !is_due && (advice.hold.is_some() || pending.ack && waits_for_ack);
+        let gets_traffic = (pending.ack || pending.deregistration) && waits_for_ack;
+        let is_needed = !is_due && (advice.hold.is_some() || gets_traffic);
         let is_being_evicted = item.requests.evict.may_have_worked();
 
         let Some(withdrawal) = self.withdrawals.to_stop.get_mut(&pod.uid) else {

@@ -24,6 +24,8 @@ pub struct Node {
     /// The name of the node pool, where a well-known label gives it.
     pub pool: Option<String>,
     pub provider_id: Option<String>,
+    /// The node is known to be outside the one cloud whose load balancers lastcall can write to.
+    pub is_on_another_cloud: bool,
     /// The kernel's boot id and the firmware's UUID, as the kubelet last reported them.
     pub boot_id: String,
     pub system_uuid: String,

@@ -23,6 +23,7 @@ pub enum WaitReason {
     Advisory,
     StopLate,
     Ack,
+    Deregistration,
     Unmount,
     FirstAnswer,
     /// A later release wrote a value that this one does not know.
@@ -40,6 +41,7 @@ impl WaitReason {
             Self::Advisory => "a Ready replacement, since the VM is only at risk",
             Self::StopLate => "its last moment, as it asks",
             Self::Ack => "the ack",
+            Self::Deregistration => "the load balancers to act on the exclude label",
             Self::Unmount => "the other pods' unmounts",
             Self::FirstAnswer => "the controller's first answer",
             Self::Unknown => "something that this release does not know",

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::WarningChange;
 use super::set::{FIRST_REPLY_WAIT, WarningSet};
 use super::tracked::{TrackedWarning, WarningState};
-use crate::protocol::{Notice, Reason, Source};
+use crate::protocol::{ComingEvents, Notice, Reason, Source};
 use crate::time::{Moment, Now};
 
 /// A warning may have been cancelled while no agent ran. Its source gets this long to say so.
@@ -18,6 +18,23 @@ pub fn recall(set: &mut WarningSet, now: Now, notice: &Notice, same_boot: bool) 
         recall_shutdown(set, now, notice);
     } else {
         recall_earlier_boot(set, now, notice);
+    }
+}
+
+/// An event with no time of its own keeps the deadline that an earlier agent showed for it. One that
+/// has passed may be that of an earlier event with the same id.
+pub fn recall_coming(set: &mut WarningSet, now: Now, shown: &ComingEvents) {
+    for (id, tracked) in set.events.iter_mut().filter(|(_, it)| it.has_no_time()) {
+        let known = &mut tracked.facts.deadline;
+        if let Some(event) = shown.find(id)
+            && now.wall < event.deadline
+            && event.deadline < known.wall
+        {
+            *known = Now {
+                mono: now.moment_of(event.deadline),
+                wall: event.deadline,
+            };
+        }
     }
 }
 
@@ -40,14 +57,14 @@ fn believed_from(now: Now, deadline: Now) -> Option<Moment> {
 
 fn recall_events(set: &mut WarningSet, now: Now, notice: &Notice) {
     let deadline = recorded_deadline(now, notice, true);
-    // An event is not believed if the cloud has already answered without it. Nor is it believed if
-    // the notice's deadline is a shutdown's, since its own is then unknown.
-    let credible = !set.heard_from_cloud && notice.source == Source::Imds;
-    let state = WarningState::Recalled {
-        believed_from: believed_from(now, deadline).filter(|_| credible),
-    };
-    let recalled = TrackedWarning::new(Source::Imds, notice.reason, deadline, now.mono, state);
     for id in &notice.event_ids {
+        // An event is not believed if the cloud has already answered without it. Nor is it believed if
+        // the notice's deadline is a shutdown's, since its own is then unknown.
+        let credible = !set.has_heard_of(id) && notice.source == Source::Imds;
+        let state = WarningState::Recalled {
+            believed_from: believed_from(now, deadline).filter(|_| credible),
+        };
+        let recalled = TrackedWarning::new(Source::Imds, notice.reason, deadline, now.mono, state);
         let entry = set.events.entry(id.to_ascii_lowercase());
         let tracked = entry.or_insert_with(|| recalled.clone());
         // This boot cannot be the result of an event that it was drained for.
@@ -63,8 +80,11 @@ fn recall_events(set: &mut WarningSet, now: Now, notice: &Notice) {
             tracked.facts.since = now.mono;
         }
         tracked.facts.event_id.get_or_insert_with(|| id.clone());
+        let was_timed_here = tracked.has_no_time() && tracked.facts.reason == notice.reason;
         let known = &mut tracked.facts.deadline;
-        if known.wall == deadline.wall {
+        if was_timed_here {
+            *known = deadline;
+        } else if known.wall == deadline.wall {
             known.mono = known.mono.min(deadline.mono);
         }
     }

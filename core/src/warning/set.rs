@@ -1,6 +1,6 @@
 //! All the warnings that the agent knows of, and the evidence that they are over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::deadline::CloudClock;
@@ -21,7 +21,8 @@ pub struct WarningSet {
     pub(super) shutdown: Option<TrackedWarning>,
     /// The system has said that no shutdown is pending, so one that the Node tells of is over.
     pub(super) earlier_shutdown_is_over: bool,
-    pub(super) heard_from_cloud: bool,
+    /// The scopes of the replies so far.
+    heard: BTreeSet<&'static str>,
     /// After a new boot, a cloud that does not answer keeps the Node marked until this moment.
     pub(super) awaiting_cloud_until: Option<Moment>,
     /// When the agent first needed to know whether all warnings are over.
@@ -32,19 +33,22 @@ pub struct WarningSet {
 impl WarningSet {
     pub fn on_reply(&mut self, now: Now, reply: Warnings, settings: &Settings) {
         let clock = CloudClock::new(now, reply.server_time);
-        let first_reply = !std::mem::replace(&mut self.heard_from_cloud, true);
+        let first_reply = self.heard.insert(reply.scope);
         if !reply.incomplete {
-            self.awaiting_cloud_until = None;
-            self.forget_unlisted(now.mono, &reply.list);
+            if self.events.keys().all(|id| self.has_heard_of(id)) {
+                self.awaiting_cloud_until = None;
+            }
+            self.forget_unlisted(now.mono, &reply);
         }
         for warning in reply.list {
             self.observe(warning, clock, first_reply, settings);
         }
     }
 
-    fn forget_unlisted(&mut self, now: Moment, listed: &[Warning]) {
-        let is_listed = |id: &str| listed.iter().any(|w| w.id.eq_ignore_ascii_case(id));
-        for (_, gone) in self.events.extract_if(.., |id, _| !is_listed(id)) {
+    fn forget_unlisted(&mut self, now: Moment, reply: &Warnings) {
+        let is_listed = |id: &str| reply.list.iter().any(|w| w.id.eq_ignore_ascii_case(id));
+        let is_gone = |id: &str| id.starts_with(reply.scope) && !is_listed(id);
+        for (_, gone) in self.events.extract_if(.., |id, _| is_gone(id)) {
             if let Some(warning) = gone.last_seen {
                 self.changes.push(WarningChange::Gone {
                     warning: warning.into(),
@@ -109,7 +113,12 @@ impl WarningSet {
     }
 
     pub fn has_heard_from_cloud(&self) -> bool {
-        self.heard_from_cloud
+        !self.heard.is_empty()
+    }
+
+    /// Whether the cloud has given a reply that would have listed this event.
+    pub fn has_heard_of(&self, id: &str) -> bool {
+        self.heard.iter().any(|scope| id.starts_with(scope))
     }
 
     pub fn has_advisory(&self) -> bool {
@@ -160,7 +169,8 @@ impl WarningSet {
     pub fn are_all_over(&mut self, alarm: &mut Alarm) -> bool {
         let since = *self.first_asked.get_or_insert(alarm.now());
         let ids: Vec<_> = self.events.keys().cloned().collect();
-        self.are_over(&ids) && (self.heard_from_cloud || alarm.reached(since + FIRST_REPLY_WAIT))
+        self.are_over(&ids)
+            && (self.has_heard_from_cloud() || alarm.reached(since + FIRST_REPLY_WAIT))
     }
 
     /// Stops these events from calling for a drain, since a person has removed their notice.

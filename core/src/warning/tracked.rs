@@ -58,6 +58,10 @@ impl TrackedWarning {
         }
     }
 
+    pub fn has_no_time(&self) -> bool {
+        self.last_seen.as_ref().is_some_and(Warning::has_no_time)
+    }
+
     /// When the drain starts, unless the settings ignore this warning.
     pub fn drain_start(&self, settings: &Settings) -> Option<Moment> {
         let for_turn = self.turn.map(|_| Moment(0));

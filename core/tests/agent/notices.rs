@@ -19,6 +19,7 @@ fn one_pod(config: &str) -> Case {
 /// A reply that was written at `written`, by Azure's clock.
 fn dated(written: u64, event: Warning) -> Input {
     Input::Warnings(Warnings {
+        scope: "",
         list: vec![event],
         incomplete: false,
         server_time: Some(clock(written / 1000 * 1000).wall),

@@ -65,6 +65,7 @@ impl Document {
 
     pub fn to_warnings(&self, vm: usize) -> Warnings {
         Warnings {
+            scope: "",
             list: self.events_of(vm).map(Event::to_warning).collect(),
             incomplete: self.incomplete,
             server_time: Some(wall(self.written_at / 1000 * 1000)),

@@ -65,11 +65,11 @@ groups:
         labels: {severity: info}
         annotations:
           summary: A node was deleted with no notice
-          description: Azure gave none, no agent was running, or something else removed the node.
+          description: The cloud gave none, no agent was running, or something else removed the node.
       - alert: LastcallNodeStuck
         expr: max by (node) (lastcall_marked) == 1
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} has been out of service for an hour"
-          description: Azure still lists its event, IMDS is unreachable, or a person set the draining label.
+          description: The cloud still lists its event, its metadata service is unreachable, or a person set the draining label.

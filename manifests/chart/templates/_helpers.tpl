@@ -118,6 +118,10 @@ imagePullSecrets:
   value: "0.0.0.0:{{ $values.port }}"
 - name: LASTCALL_LOG_FORMAT
   value: {{ $root.Values.logFormat }}
+{{- with $values.cloud }}
+- name: LASTCALL_CLOUD
+  value: {{ . }}
+{{- end }}
 {{- with $values.imdsUrl }}
 - name: LASTCALL_IMDS_URL
   value: {{ quote . }}

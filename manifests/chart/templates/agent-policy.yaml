@@ -2,6 +2,9 @@
 {{- $draining := "cloudprovider.azure.microsoft.com/draining" }}
 {{- $config := .Values.config | default dict }}
 {{- $labels := concat (list $draining "topology.scs.community/host-id") .Values.admissionPolicy.extraLabels }}
+{{- if eq (dig "mode" "none" ($config.loadBalancer | default dict) | toString) "excludeLabel" }}
+  {{- $labels = append $labels "node.kubernetes.io/exclude-from-external-load-balancers" }}
+{{- end }}
 {{- range append ($config.nodeGroups | default list) $config }}
   {{- $labels = concat $labels (keys (.extraLabels | default dict)) }}
 {{- end }}

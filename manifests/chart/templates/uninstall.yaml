@@ -62,7 +62,7 @@ metadata:
 rules:
   - apiGroups: [apps]
     resources: [daemonsets, deployments]
-    resourceNames: [lastcall-agent, lastcall-controller]
+    resourceNames: [lastcall-agent, lastcall-agent-windows, lastcall-controller]
     verbs: [delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

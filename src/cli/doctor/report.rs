@@ -1,12 +1,15 @@
 //! What `lastcall doctor` prints: what it saw, and then its findings.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use lastcall_core::config::Settings;
 use lastcall_core::text::{printable, span, table};
 use serde_json::json;
 
+use crate::cloud::Cloud;
 use crate::doctor::{self, ClusterFacts, DoctorFinding, Facts, RequestedFacts, Severity};
+use crate::os::facts::{ShutdownFacts, SystemdFacts};
 
 type Row = (&'static str, String);
 
@@ -76,8 +79,47 @@ impl Report {
 
 /// The names and values at the top of the report, which show what was seen.
 fn summary(facts: &Facts) -> Vec<Row> {
-    let unknown = || "unknown".to_owned();
     let Facts { imds, host, .. } = facts;
+    let vm = imds.vm_name.clone().and_then(Result::ok);
+    let events = if imds.cloud == Cloud::None {
+        "not polled"
+    } else if imds.events_error.is_some() {
+        "unreadable"
+    } else {
+        "readable"
+    };
+    let mut rows = vec![
+        ("cloud", imds.cloud.to_string()),
+        ("vm", vm.unwrap_or_else(unknown)),
+        ("events", events.into()),
+    ];
+    match &host.shutdown {
+        ShutdownFacts::Systemd(systemd) => rows.extend(systemd_rows(systemd)),
+        ShutdownFacts::Service(Err(_)) => rows.push(("service", "not running".into())),
+        ShutdownFacts::Service(Ok(state)) => rows.extend([
+            ("service", "running".into()),
+            ("limit", span(Duration::from_millis(state.limit_ms.into()))),
+        ]),
+    }
+    if let Some(ClusterFacts::Reached(api)) = &facts.cluster {
+        let node = api.node.as_ref().map(|node| node.name.clone());
+        rows.push(("node", node.unwrap_or_else(unknown)));
+        let controller = match &api.controller {
+            Some(Ok(leader)) => leader,
+            Some(Err(_)) => "none",
+            None => "not checked, since its Lease cannot be read from here",
+        };
+        rows.push(("controller", controller.into()));
+    }
+    rows.extend(requested(&facts.on_request));
+    rows
+}
+
+fn unknown() -> String {
+    "unknown".into()
+}
+
+fn systemd_rows(host: &SystemdFacts) -> [Row; 4] {
     let logind = host.logind.as_ref().ok();
     let limit = logind.map(|logind| {
         let source = match &host.limit_file {
@@ -100,15 +142,7 @@ fn summary(facts: &Facts) -> Vec<Row> {
             logind.lock_holders.join(", ")
         }
     });
-    let vm = imds.vm_name.clone().and_then(Result::ok);
-    let events = if imds.events_error.is_some() {
-        "unreadable"
-    } else {
-        "readable"
-    };
-    let mut rows = vec![
-        ("vm", vm.unwrap_or_else(unknown)),
-        ("events", events.into()),
+    [
         (
             "systemd",
             host.systemd_version.clone().unwrap_or_else(unknown),
@@ -119,19 +153,7 @@ fn summary(facts: &Facts) -> Vec<Row> {
             "hold unit",
             if host.has_hold { "in place" } else { "none" }.into(),
         ),
-    ];
-    if let Some(ClusterFacts::Reached(api)) = &facts.cluster {
-        let node = api.node.as_ref().map(|node| node.name.clone());
-        rows.push(("node", node.unwrap_or_else(unknown)));
-        let controller = match &api.controller {
-            Some(Ok(leader)) => leader,
-            Some(Err(_)) => "none",
-            None => "not checked, since its Lease cannot be read from here",
-        };
-        rows.push(("controller", controller.into()));
-    }
-    rows.extend(requested(&facts.on_request));
-    rows
+    ]
 }
 
 fn requested(facts: &RequestedFacts) -> Vec<Row> {

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep};
 use super::{list, restore_each, say, verdict};
 use crate::balancer::restore_all;
 use crate::cli::{OnBadConfig, Verdict};
-use crate::cloud::azure::imds;
+use crate::cloud::metadata;
 use crate::kubernetes::{Kube, installed_config, nodes};
 
 /// A controller exits within seconds, but its pod's grace period is 30 s.
@@ -53,7 +53,7 @@ pub struct Options {
     on_bad_config: OnBadConfig,
     /// The base URL of the metadata service, for managed identity
     #[arg(long, env = "LASTCALL_IMDS_URL", value_name = "URL")]
-    #[arg(default_value = imds::DEFAULT_URL, value_parser = imds::parse_any_url)]
+    #[arg(default_value = metadata::DEFAULT_URL, value_parser = metadata::parse_any_url)]
     imds_url: reqwest::Url,
 }
 
@@ -77,6 +77,11 @@ pub async fn run(kube: &Kube, options: &Options) -> anyhow::Result<Verdict> {
         );
     }
 
+    // Its pods have the labels of the other agents, and are waited for with those.
+    let windows = format!("/apis/apps/v1/namespaces/{namespace}/daemonsets/lastcall-agent-windows");
+    if delete(kube, &windows).await? {
+        say("Deleted lastcall-agent-windows.");
+    }
     for (kind, component, wait) in [
         ("daemonsets", "agent", options.wait),
         ("deployments", "controller", CONTROLLER_EXIT),

@@ -5,7 +5,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::imds::{EventVersion, ImdsError};
+use super::imds::EventVersion;
+use crate::cloud::metadata::ImdsError;
 
 const AFTER_REFUSAL: Duration = Duration::from_hours(1);
 const AFTER_ERROR: Duration = Duration::from_mins(1);

@@ -60,6 +60,7 @@ impl Events {
         let own = self.events.into_iter().filter(|event| event.names(vm));
         Some(Warnings {
             list: own.map(|event| event.into_warning(vm)).collect(),
+            scope: "",
             incomplete,
             server_time: self.date,
         })

@@ -33,11 +33,23 @@ type Needs = BTreeMap<Group, BTreeSet<&'static str>>;
 
 pub async fn keep_checking(shared: &Shared) {
     let mut passed: Option<(Instant, Needs)> = None;
+    let mut has_said_elsewhere = false;
     // The Nodes say which resource groups matter.
     let _ = timeout(UPKEEP, shared.nodes_listed.notified()).await;
     loop {
         let needs = needs(shared);
-        let mut problems = token_problem(shared).await;
+        let is_elsewhere = needs.is_empty() && shared.fencer().provider_ids().next().is_some();
+        if is_elsewhere && !std::mem::replace(&mut has_said_elsewhere, true) {
+            tracing::warn!(
+                "no Node is an Azure VM, so none can be fenced: only Azure gives the proof"
+            );
+        }
+        // The token's request would otherwise go to another cloud's metadata service.
+        let mut problems = if needs.is_empty() {
+            Vec::new()
+        } else {
+            token_problem(shared).await
+        };
         let is_fresh = |(at, old): &(Instant, Needs)| at.elapsed() < RECHECK && *old == needs;
         if !problems.is_empty() || !passed.as_ref().is_some_and(is_fresh) {
             if problems.is_empty() {

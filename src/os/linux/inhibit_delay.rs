@@ -8,10 +8,11 @@ use std::time::Duration;
 use lastcall_core::text::span;
 use tokio::time::{Instant, sleep};
 
-pub use self::config_files::{Assignment, DROP_IN, assignments};
+pub use self::config_files::assignments;
 use super::bus::Bus;
 use super::logind::{self, Logind};
 use super::manager;
+use crate::os::facts::{Assignment, DROP_IN};
 
 /// How long logind gets to show a new limit after it was told to reload.
 const RELOAD_TIME: Duration = Duration::from_secs(5);

@@ -10,7 +10,9 @@ use zbus::OwnedFd;
 use zbus::proxy::CacheProperties;
 
 use super::bus::{self, Bus, CALL_TIMEOUT};
+use super::units::Units;
 use super::{manager as systemd, shutdown_hold};
+use crate::os::facts::{LockStatus, LogindState};
 
 /// logind's limit changes with no signal, so it is read again at a shutdown. If logind takes longer
 /// than this to answer, the drain starts with the last limit that was read.
@@ -52,16 +54,6 @@ pub async fn manager(bus: &Bus) -> zbus::Result<ManagerProxy<'static>> {
     builder.build().await
 }
 
-/// What logind reports at one moment, about every process's locks.
-#[derive(Clone, Debug)]
-pub struct LogindState {
-    /// logind's `InhibitDelayMaxSec`.
-    pub limit: Duration,
-    /// The `who` of each delay lock on shutdown.
-    pub lock_holders: Vec<String>,
-    pub shutting_down: bool,
-}
-
 /// Reads logind's state, and takes no lock.
 pub async fn state(bus: &Bus) -> Result<LogindState, String> {
     let read = async {
@@ -80,18 +72,6 @@ pub async fn state(bus: &Bus) -> Result<LogindState, String> {
     };
     read.await
         .map_err(|error| format!("logind does not answer: {error}"))
-}
-
-/// The state of lastcall's own delay lock.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct LockStatus {
-    /// Whether the first attempt to reach logind has ended, in success or not.
-    pub tried: bool,
-    pub held: bool,
-    /// logind's `InhibitDelayMaxSec`.
-    pub limit: Option<Duration>,
-    /// Why a shutdown would go unheard, or not be held up.
-    pub error: Option<String>,
 }
 
 #[derive(Default)]
@@ -115,8 +95,31 @@ impl Logind {
     }
 
     /// Subscribes to the current connection, for other uses of the bus.
-    pub fn bus(&self) -> watch::Receiver<Option<Bus>> {
+    pub(super) fn bus(&self) -> watch::Receiver<Option<Bus>> {
         self.bus.subscribe()
+    }
+
+    /// systemd's units, over the same connection.
+    pub fn units(&self) -> Units {
+        Units(self.bus())
+    }
+
+    pub async fn power_off(&self) -> Result<(), String> {
+        let bus = self
+            .bus
+            .borrow()
+            .clone()
+            .ok_or("there is no connection to the system bus")?;
+        let call = async { manager(&bus).await?.power_off(false).await };
+        call.await.map_err(|error| error.to_string())
+    }
+
+    /// Removes what the agent has added to the system to hold shutdowns.
+    pub async fn close(&self) {
+        let bus = self.bus.borrow().clone();
+        if let Some(bus) = bus {
+            shutdown_hold::remove(&bus).await;
+        }
     }
 
     /// Lets the pending shutdown go on. Returns whether a lock was held.

@@ -5,6 +5,19 @@ use zbus::proxy::CacheProperties;
 use zbus::{Connection, OwnedObjectPath, Variant};
 
 type Properties<'a> = Vec<(&'a str, Variant<'a>)>;
+/// The first field is the unit's name.
+type ListedUnit = (
+    String,
+    String,
+    String,
+    String,
+    String,
+    String,
+    OwnedObjectPath,
+    u32,
+    String,
+    OwnedObjectPath,
+);
 
 #[zbus::proxy(
     interface = "org.freedesktop.systemd1.Manager",
@@ -15,6 +28,12 @@ trait Systemd {
     fn subscribe(&self) -> zbus::Result<()>;
 
     fn get_unit(&self, name: &str) -> zbus::Result<OwnedObjectPath>;
+
+    fn list_units_by_patterns(
+        &self,
+        states: &[&str],
+        patterns: &[&str],
+    ) -> zbus::Result<Vec<ListedUnit>>;
 
     fn stop_unit(&self, name: &str, mode: &str) -> zbus::Result<OwnedObjectPath>;
 
@@ -34,6 +53,9 @@ trait Systemd {
 trait UnitState {
     #[zbus(property)]
     fn active_state(&self) -> zbus::Result<String>;
+
+    #[zbus(property)]
+    fn before(&self) -> zbus::Result<Vec<String>>;
 
     #[zbus(property)]
     fn job(&self) -> zbus::Result<(u32, OwnedObjectPath)>;
@@ -72,15 +94,32 @@ pub(super) async fn is_loaded(bus: &Connection, unit: &str) -> bool {
 /// Whether the unit is active, or is waiting for its turn to start.
 pub(super) async fn is_up(bus: &Connection, unit: &str) -> bool {
     let read = async {
-        let path = proxy(bus).await?.get_unit(unit).await?;
-        let builder = UnitStateProxy::builder(bus).path(path);
-        let unit = builder
-            .cache_properties(CacheProperties::No)
-            .build()
-            .await?;
+        let unit = unit_state(bus, unit).await?;
         zbus::Result::Ok(unit.job().await?.0 != 0 || unit.active_state().await? == "active")
     };
     read.await.unwrap_or(false)
+}
+
+pub(super) async fn is_before(bus: &Connection, unit: &str, other: &str) -> bool {
+    let later = async { unit_state(bus, unit).await?.before().await };
+    later
+        .await
+        .is_ok_and(|later| later.iter().any(|name| name == other))
+}
+
+/// The names of the active units that match any of these globs.
+pub(super) async fn active_units(bus: &Connection, patterns: &[&str]) -> zbus::Result<Vec<String>> {
+    let units = proxy(bus)
+        .await?
+        .list_units_by_patterns(&["active"], patterns)
+        .await?;
+    Ok(units.into_iter().map(|unit| unit.0).collect())
+}
+
+async fn unit_state<'a>(bus: &'a Connection, unit: &str) -> zbus::Result<UnitStateProxy<'a>> {
+    let path = proxy(bus).await?.get_unit(unit).await?;
+    let builder = UnitStateProxy::builder(bus).path(path);
+    builder.cache_properties(CacheProperties::No).build().await
 }
 
 pub(super) async fn start_transient(

@@ -5,37 +5,18 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use lastcall_core::protocol::Ending;
-use lastcall_core::task::Environment;
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
-/// How long a command has between SIGTERM and SIGKILL.
-pub const TERM_TO_KILL: Duration = Duration::from_secs(1);
+use crate::os::command::{Invocation, Stragglers, TERM_TO_KILL};
+
 /// A longer line of output is split.
 const MAX_LINE_BYTES: u64 = 2048;
 /// Past this a command's output is read and thrown away, so that it cannot crowd out the drain.
 const MAX_LINES: usize = 1000;
 const POLL: Duration = Duration::from_millis(100);
-
-/// What becomes of the processes that a command leaves behind when it exits.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stragglers {
-    /// The processes may run until the command's time is up, and are then stopped.
-    Stop,
-    /// The processes are left running.
-    Leave,
-}
-
-/// A command to run.
-pub struct Invocation<'a> {
-    /// What the log calls the command. Its arguments are never logged.
-    pub name: &'a str,
-    pub argv: &'a [String],
-    /// The variables to add to the agent's own.
-    pub environment: &'a Environment,
-}
 
 /// Calls `report` once, when the command itself has ended. When `end` comes, its whole group gets
 /// SIGTERM, and SIGKILL within `TERM_TO_KILL`.

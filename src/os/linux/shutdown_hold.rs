@@ -3,12 +3,14 @@
 //! Such a shutdown still stops units in the reverse of their order. So a unit that is ordered after
 //! everything a drain needs, and whose stop waits for the agent's lock to go, keeps all that running.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 use zbus::Variant;
 
 use super::bus::Bus;
+use super::container_scopes::{self, ContainerScopes};
 use super::manager;
 
 /// The unit that the .deb ships.
@@ -37,27 +39,28 @@ const KEPT_RUNNING: [&str; 10] = [
 ];
 const REMOVAL_TIME: Duration = Duration::from_secs(5);
 
-/// Keeps a hold in place that covers the config's units.
+/// Keeps a hold in place that covers the config's units and the pods' containers.
 #[derive(Default)]
 pub struct ShutdownHold {
-    /// The config's units, as they were when this process made the transient unit.
-    made_for: Option<Vec<String>>,
+    /// The units that the transient unit was ordered after when this process made it.
+    covered: Option<BTreeSet<String>>,
+    scopes: ContainerScopes,
     error: Option<String>,
 }
 
 impl ShutdownHold {
-    pub async fn apply(&mut self, bus: &Bus, units: Vec<String>) {
-        let is_covered = if self.made_for.as_ref() == Some(&units) {
-            manager::is_up(bus, TRANSIENT).await
-        } else {
-            units.is_empty() && manager::is_up(bus, SHIPPED).await
+    pub async fn apply(&mut self, bus: &Bus, mut units: BTreeSet<String>) {
+        units.extend(self.scopes.unordered(bus).await);
+        let is_covered = match &self.covered {
+            Some(covered) => covered.is_superset(&units) && manager::is_up(bus, TRANSIENT).await,
+            None => units.is_empty() && manager::is_up(bus, SHIPPED).await,
         };
         if is_covered || manager::is_stopping(bus).await {
             return;
         }
         let _ = timeout(REMOVAL_TIME, remove_and_wait(bus)).await;
         let result = start(bus, &units).await;
-        self.made_for = result.is_ok().then_some(units);
+        self.covered = result.is_ok().then_some(units);
         self.error = result.err().map(|error| error.to_string());
     }
 
@@ -84,7 +87,7 @@ async fn remove_and_wait(bus: &Bus) {
     }
 }
 
-async fn start(bus: &Bus, units: &[String]) -> zbus::Result<()> {
+async fn start(bus: &Bus, units: &BTreeSet<String>) -> zbus::Result<()> {
     // Each command is a program, its arguments, and whether a failure is ignored.
     let shell = |script| Variant::from(vec![("/bin/sh", vec!["/bin/sh", "-c", script], true)]);
     let after: Vec<_> = units
@@ -101,8 +104,9 @@ async fn start(bus: &Bus, units: &[String]) -> zbus::Result<()> {
         ("RemainAfterExit", true.into()),
         ("CollectMode", "inactive-or-failed".into()),
         ("After", after.into()),
-        ("ExecStart", shell("true")),
+        ("ExecStart", shell(container_scopes::ADD_DROP_INS)),
         ("ExecStop", shell(WAIT_FOR_THE_LOCK)),
+        ("ExecStopPost", shell(container_scopes::REMOVE_DROP_INS)),
         ("TimeoutStopUSec", (LONGEST.as_micros() as u64).into()),
     ];
     manager::start_transient(bus, TRANSIENT, properties).await

@@ -4,14 +4,7 @@ use futures_util::StreamExt;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
 
-/// SIGTERM, SIGINT or SIGHUP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Signal {
-    Terminate,
-    Interrupt,
-    /// The terminal closed, or a service manager asks for a reload.
-    Hangup,
-}
+use crate::os::Signal;
 
 /// Receives the process's signals as a stream.
 pub struct Listener(Signals);

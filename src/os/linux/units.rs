@@ -132,10 +132,19 @@ async fn manage(
 
 /// systemd's units, reached over whichever connection to the system bus is current.
 #[derive(Clone)]
-pub struct Units(pub watch::Receiver<Option<Connection>>);
+pub struct Units(pub(super) watch::Receiver<Option<Connection>>);
 
 impl Units {
-    pub async fn load(&self, name: &str) -> Result<Unit, UnitError> {
+    pub async fn stop_timeout(&self, name: &str) -> Option<Duration> {
+        self.load(name).await.ok()?.stop_timeout().await
+    }
+
+    /// Waits until the connection has changed. Returns false if it never will.
+    pub async fn reconnected(&mut self) -> bool {
+        self.0.changed().await.is_ok()
+    }
+
+    async fn load(&self, name: &str) -> Result<Unit, UnitError> {
         let bus = self.0.borrow().clone().ok_or(UnitError::NoBus)?;
         Unit::load(&bus, name).await
     }

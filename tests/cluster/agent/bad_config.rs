@@ -22,7 +22,7 @@ async fn it_drains_by_the_valid_part_and_approves_nothing_until_the_file_is_mend
     let file = command.config_file();
     let agent = command.start().await;
     agent
-        .wait_for_log("without nodeGroups[0].phases.norml", SOON)
+        .wait_for_log("without nodeGroups[0].phases,", SOON)
         .await;
     let finding = r#"doctor_findings{finding="config-invalid"}"#;
     until("the finding", SOON, async || {

@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant};
 
+use lab::cloud::Cloud;
 use lab::imds::{Announced, Event};
 use lab::kubelet::Stop;
 use lab::lastcall::Running;
@@ -76,6 +77,17 @@ impl Rig {
     /// A ready agent that holds its lock.
     pub async fn agent(&self, config: &str) -> Running {
         let agent = self.command(config).start().await;
+        self.logind.wait_held(SOON).await;
+        agent
+    }
+
+    /// A ready agent on another cloud, which has read the path of its preemptions.
+    pub async fn agent_on(&self, cloud: &Cloud, config: &str) -> Running {
+        let path = cloud.provider.preemption_path();
+        let (agent, ()) = tokio::join!(
+            self.command(config).cloud(cloud).start(),
+            cloud.wait_reads(path, 1)
+        );
         self.logind.wait_held(SOON).await;
         agent
     }
@@ -257,4 +269,10 @@ pub async fn metric(agent: &Running, series: &str) -> f64 {
 
 pub fn lines_with(agent: &Running, part: &str) -> usize {
     agent.output().lines().filter(|l| l.contains(part)).count()
+}
+
+/// The seconds from now until the notice's deadline.
+pub fn seconds_left(notice: &Value) -> i64 {
+    let deadline: jiff::Timestamp = notice["deadline"].as_str().unwrap().parse().unwrap();
+    deadline.duration_since(jiff::Timestamp::now()).as_secs()
 }

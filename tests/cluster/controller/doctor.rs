@@ -57,3 +57,35 @@ async fn the_identity_each_pool_and_each_webhook_are_tried() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn on_another_cloud_the_ack_is_skipped_and_azure_is_never_asked() {
+    let (rig, arm) = tokio::join!(Rig::start(), Arm::start());
+    let id = json!({"spec": {"providerID": lab::cloud::Provider::Aws.provider_id()}});
+    rig.cluster
+        .create(lab::objects::Node::new("a").set(id))
+        .await;
+    let settings = with(
+        arm.settings(),
+        json!({"subscription": "lab", "resourceGroup": "lab"}),
+    );
+    let controller = rig.controller(
+        "one",
+        &json!({"loadBalancer": settings, "recovery": {"mode": "fence"}}),
+    );
+    let controller = controller
+        .arm(&arm)
+        .env("AZURE_CLIENT_SECRET", lab::arm::SECRET)
+        .start()
+        .await;
+    controller
+        .wait_for_log("only Azure gives the proof", SOON)
+        .await;
+    rig.set_notice("a", notice("id")).await;
+    let ack = rig.ack("a", "id").await;
+    assert!(
+        ack["result"] == "skipped" && ack["message"].to_string().contains("needs Azure"),
+        "{ack}"
+    );
+    assert_eq!(arm.request_count(), 0);
+}

@@ -110,3 +110,37 @@ async fn a_controller_is_alive_while_its_lease_is_renewed_whatever_the_clocks_sa
         () = leader => panic!("doctor did not end"),
     }
 }
+
+#[tokio::test]
+async fn other_clouds() {
+    use lab::cloud::{Cloud, Provider};
+
+    let cluster = installed().await;
+    let gce = Cloud::start(Provider::Gce);
+    let id = json!({"spec": {"providerID": Provider::Gce.provider_id()}});
+    let node = cluster
+        .node_with(|node| node.set(id).label("cloud.google.com/gke-nodepool", "spot"))
+        .await;
+    let machine = Machine::new(&node.vm).await;
+    let _locks = [
+        machine.lock("lastcall").await,
+        machine.lock("kubelet").await,
+    ];
+    let config =
+        format!("{NO_ACK}recovery: {{mode: fence}}\nevents: {{reboot: {{approve: turn}}}}");
+    let run = |cloud| doctor(&machine, &node.name, &cluster.kubeconfig(), &config).cloud(cloud);
+    let report = expect(run(&gce), &["needs-azure", "gke-graceful-shutdown"]).await;
+    mentions(&report, "`approve`, `recovery.mode: fence`");
+    assert_eq!(
+        (&report["seen"]["cloud"], &report["seen"]["vm"]),
+        (&json!("gce"), &json!("lab-spot-1"))
+    );
+
+    let aws = Cloud::start(Provider::Aws);
+    aws.fail("events/maintenance/scheduled", Some(403));
+    expect(
+        run(&aws),
+        &["imds-unreachable", "needs-azure", "gke-graceful-shutdown"],
+    )
+    .await;
+}

@@ -6,6 +6,7 @@
 pub mod api;
 pub mod arm;
 pub mod client;
+pub mod cloud;
 pub mod cloud_provider;
 pub mod cluster;
 pub mod estate;

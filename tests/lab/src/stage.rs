@@ -7,14 +7,15 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use crate::api::{is_ready, path_of};
+use crate::cloud::{Cloud, Provider};
 use crate::lastcall::Running;
 use crate::net::{self, HOST_IP};
 use crate::node::create_pods;
-use crate::objects::Pod;
+use crate::objects::{Pod, provider_id};
 use crate::task::Task;
-use crate::wait::{progress, secs, until};
+use crate::wait::{eventually, progress, secs, until};
 use crate::workload::Workloads;
-use crate::{Arm, Cluster, Controllers, Imds, Lastcall, Process, Vm, http, repository};
+use crate::{Arm, Cluster, Controllers, Imds, Lastcall, Process, Vm, http, marks, repository};
 
 pub const NODE: &str = "lab-vmss000001";
 pub const AZURE_NAME: &str = "lab-vmss_1";
@@ -45,14 +46,36 @@ impl Stage {
 
     /// As `start`, with a controller that trusts `arm` and has a client secret for it.
     pub async fn start_with(binary: impl AsRef<Path>, config: Value, arm: Option<Arm>) -> Self {
-        let binary = binary.as_ref().to_owned();
+        Self::start_anywhere(binary.as_ref().into(), config, arm, None).await
+    }
+
+    /// As `start`, on another cloud, which the agent has to tell from its Node.
+    pub async fn start_on(binary: impl AsRef<Path>, provider: Provider) -> (Self, Cloud) {
+        net::bridge().await;
+        let cloud = Cloud::start_on(HOST_IP, provider);
+        (
+            Self::start_anywhere(binary.as_ref().into(), json!({}), None, Some(&cloud)).await,
+            cloud,
+        )
+    }
+
+    async fn start_anywhere(
+        binary: PathBuf,
+        config: Value,
+        arm: Option<Arm>,
+        cloud: Option<&Cloud>,
+    ) -> Self {
         net::bridge().await;
         let imds = Imds::start_on(HOST_IP, AZURE_NAME);
         let (cluster, vm) = tokio::join!(Cluster::start(Controllers::All), Vm::boot(NODE));
-        vm.join(&cluster, AZURE_NAME).await;
+        let (provider_id, url) = match cloud {
+            Some(cloud) => (cloud.provider.provider_id(), cloud.url()),
+            None => (provider_id(AZURE_NAME), imds.url()),
+        };
+        vm.join(&cluster, &provider_id).await;
         progress("Installing lastcall through its Helm chart", async {
             vm.load_image("lastcall", Some(&binary)).await;
-            install(&cluster, &imds, config).await;
+            install(&cluster, &url, config).await;
         })
         .await;
 
@@ -129,6 +152,28 @@ impl Stage {
         .await;
     }
 
+    /// Has `cloud` announce maintenance and then cancel it, and gives the draining label that the Node had
+    /// between the two.
+    pub async fn drain_and_restore(&self, cloud: &Cloud) -> String {
+        let announced = cloud.schedule_maintenance(secs(600));
+        let is_over = |node: &Value| marks::notice(node)["progress"]["outcome"] == "clean";
+        let drained = eventually("the drain", secs(90), async || {
+            self.node_when(announced, is_over)
+        });
+        let (_, node) =
+            progress("Maintenance is announced, and the node is drained", drained).await;
+        cloud.cancel_maintenance();
+        let restored = until("the restore", secs(90), async || {
+            marks::is_unmarked(&self.node().await)
+        });
+        progress(
+            "The maintenance is cancelled, and the node is restored",
+            restored,
+        )
+        .await;
+        marks::label(&node).unwrap_or_default().into()
+    }
+
     /// The Node as it is now.
     pub async fn node(&self) -> Value {
         self.cluster.get(&format!("/api/v1/nodes/{NODE}")).await
@@ -149,12 +194,12 @@ impl Stage {
     }
 }
 
-async fn install(cluster: &Cluster, imds: &Imds, config: Value) {
+async fn install(cluster: &Cluster, imds_url: &str, config: Value) {
     let values = json!({
         "image": {"repository": "localhost/lastcall", "tag": "lab", "pullPolicy": "Never"},
-        "agent": {"imdsUrl": imds.url(), "port": AGENT_PORT},
+        "agent": {"cloud": "auto", "imdsUrl": imds_url, "port": AGENT_PORT},
         // No node has this label, so the chart's own controller pods stay pending.
-        "controller": {"imdsUrl": imds.url(), "nodeSelector": {"lab/runs-on": "the-host"}},
+        "controller": {"imdsUrl": imds_url, "nodeSelector": {"lab/runs-on": "the-host"}},
         "config": config,
     });
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -59,9 +59,11 @@ fn rows<T>(fields: &[Field<T>]) -> String {
 #[test]
 fn the_docs_have_every_key_and_no_other() {
     let defaults = Settings::default();
-    let (events, plain): (Vec<_>, Vec<_>) = KEYS
-        .iter()
-        .partition(|k| k.name.starts_with("events.") && !k.name.contains("rebalance"));
+    let (events, plain): (Vec<_>, Vec<_>) = KEYS.iter().partition(|k| {
+        k.name.starts_with("events.")
+            && !k.name.contains("rebalance")
+            && !k.name.ends_with(".notice")
+    });
     let event_key =
         |key: &&Field<Settings>| Some(row(key, key.name.strip_prefix("events.preempt.")?, None));
     let event_defaults = events.chunks(8).map(|keys| {

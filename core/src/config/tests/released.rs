@@ -61,6 +61,7 @@ fn every_key_of_release_0_1() {
             resource_group: Some("MC_shop_west".into()),
             endpoint: Some("https://arm.example".into()),
             pools: texts(&["kubernetes", "internal/backend"]),
+            hold_for: LoadBalancer::default().hold_for,
             restore_after: secs(60),
             down_on_taints: texts(&["example.com/leaving"]),
         },

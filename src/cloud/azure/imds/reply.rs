@@ -1,33 +1,13 @@
 //! Reads IMDS replies, field by field, so that one oddity costs as little as it can.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use lastcall_core::text::clip;
 use serde_json::Value;
 
 use crate::cloud::azure::events::{Event, EventStatus, Events};
-
-/// An event that names all 100 VMs of a placement group is about 5 KiB. Nesting is limited to 128
-/// levels by the JSON parser.
-pub const MAX_REPLY_BYTES: usize = 1024 * 1024;
-/// Ids are GUIDs, and are copied to the Node.
-const MAX_ID_BYTES: usize = 128;
-
-/// What instance metadata says of this VM.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Instance {
-    /// The name under which events list the VM.
-    pub name: String,
-    pub resource_id: String,
-    /// The cloud's name, such as `AzurePublicCloud`, in any letter case.
-    pub environment: String,
-    pub tags: Vec<(String, String)>,
-    /// The resource id of its Dedicated Host. An ordinary VM is told of none.
-    pub host_id: Option<String>,
-    pub addresses: Vec<IpAddr>,
-}
+use crate::cloud::json::{MAX_ID_BYTES, field, json, list, text, time};
+use crate::cloud::metadata::Instance;
 
 /// Reads a Scheduled Events reply. `date` is its `Date` header.
 pub fn parse_events(body: &[u8], date: Option<&str>) -> Result<Events, String> {
@@ -93,7 +73,7 @@ pub fn parse_instance(body: &[u8]) -> Result<Instance, String> {
         .filter_map(|address| text(address, "privateIpAddress").parse().ok());
     Ok(Instance {
         name: name.to_owned(),
-        resource_id: text(compute, "resourceId").to_owned(),
+        provider_id: Some(format!("azure://{}", text(compute, "resourceId"))),
         environment: text(compute, "azEnvironment").to_owned(),
         tags: list(compute, "tagsList").map(tag).collect(),
         host_id: (!host_id.is_empty()).then(|| host_id.to_owned()),
@@ -101,38 +81,12 @@ pub fn parse_instance(body: &[u8]) -> Result<Instance, String> {
     })
 }
 
-fn json(body: &[u8]) -> Result<Value, String> {
-    if body.len() > MAX_REPLY_BYTES {
-        return Err(format!("it is longer than {} KiB", MAX_REPLY_BYTES / 1024));
-    }
-    // A stray byte in one description must not hide every event.
-    serde_json::from_str(&lastcall_core::decode::decode_lossy(body))
-        .map_err(|error| error.to_string())
-}
-
-fn field<'a>(object: &'a Value, key: &str) -> &'a Value {
-    let mut fields = object.as_object().into_iter().flatten();
-    let found = fields.find(|(name, _)| name.eq_ignore_ascii_case(key));
-    found.map_or(&Value::Null, |(_, value)| value)
-}
-
-fn text<'a>(object: &'a Value, key: &str) -> &'a str {
-    field(object, key).as_str().unwrap_or_default().trim()
-}
-
-fn list<'a>(object: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    field(object, key).as_array().into_iter().flatten()
-}
-
-/// Azure writes RFC 1123. Microsoft's mock server writes ISO 8601.
-fn time(text: &str) -> Option<Timestamp> {
-    let parser = jiff::fmt::rfc2822::DateTimeParser::new().relaxed_weekday(true);
-    parser.parse_timestamp(text).or_else(|_| text.parse()).ok()
-}
-
 #[cfg(test)]
 mod tests {
+    use std::net::IpAddr;
+
     use super::*;
+    use crate::cloud::json::MAX_REPLY_BYTES;
 
     const FREEZE: &str = r#"{"EventId": "11111111-AAAA-4BBB-8CCC-222222222222",
         "EventStatus": "Scheduled", "EventType": "Freeze", "ResourceType": "VirtualMachine",

@@ -7,21 +7,11 @@ use std::time::Duration;
 use std::{fs, io};
 
 use crate::blocking::with_timeout;
+use crate::os::facts::{Assignment, DROP_IN};
 
-/// lastcall's own drop-in. Drop-ins are sorted by name, whatever their directory, so this one wins
-/// over the kubelet's `99-` and over `unattended-upgrades-`. The next boot removes it with /run.
-pub const DROP_IN: &str = "/run/systemd/logind.conf.d/zz-lastcall.conf";
 /// Of two files with one name, the one in the earlier directory hides the other.
 const DIRECTORIES: [&str; 4] = ["/etc", "/run", "/usr/local/lib", "/usr/lib"];
 const MAX_FILE_BYTES: usize = 64 * 1024;
-
-/// A file that sets `InhibitDelayMaxSec`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Assignment {
-    /// The file's path on the host, without the `root` that it is mounted under.
-    pub file: PathBuf,
-    pub limit: Duration,
-}
 
 /// The files under `root` that set the limit, in the order that logind reads them. The last wins.
 pub async fn assignments(root: &Path) -> Vec<Assignment> {

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use lab::client::Client;
+use lab::cloud::Provider;
 use lab::imds::{Announced, Event};
 use lab::stage::{NODE, Stage};
 use lab::survivor::Survivor;
@@ -25,15 +26,27 @@ const WORKLOADS: [(&str, Option<i32>, u64); 4] = [
 ];
 
 #[derive(Parser)]
+#[command(override_usage = "scripts/demo [--cloud azure|aws|gce]")]
 struct Args {
     /// The lastcall binary to install
+    #[arg(hide = true)]
     lastcall: PathBuf,
+    /// The cloud whose notices the VM gets
+    #[arg(long, default_value = "azure", value_parser = ["azure", "aws", "gce"])]
+    cloud: String,
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let mut stage = traffic::stage(Args::parse().lastcall).await;
-    let traffic = Traffic::start(&stage).await;
+    let args = Args::parse();
+    let is_fine = match Provider::from_str(&args.cloud, false) {
+        Ok(provider) => on_another_cloud(args.lastcall, provider).await,
+        Err(_) => on_azure(args.lastcall).await,
+    };
+    ExitCode::from(u8::from(!is_fine))
+}
+
+async fn start_workloads(stage: &Stage) -> Survivor {
     let survivor = Survivor::start(&stage.cluster).await;
     let shop = survivor.server(&stage.workloads, SHOP, secs(1));
     survivor.deploy(shop, SHOP_STARTS).await;
@@ -41,7 +54,7 @@ async fn main() -> ExitCode {
     stage
         .run(bare.map(|(name, priority, needs)| {
             let pod = match name {
-                "web" => traffic::web(&stage, secs(needs)),
+                "web" => traffic::web(stage, secs(needs)),
                 _ => stage.workloads.pod(name, secs(needs)),
             };
             match priority {
@@ -50,6 +63,52 @@ async fn main() -> ExitCode {
             }
         }))
         .await;
+    survivor
+}
+
+/// No cloud but Azure lets lastcall take a node out of a load balancer at once, so HAProxy has no part here.
+async fn on_another_cloud(lastcall: PathBuf, provider: Provider) -> bool {
+    let (stage, cloud) = Stage::start_on(lastcall, provider).await;
+    let reason = stage.drain_and_restore(&cloud).await;
+    println!(
+        "\nThe node was cordoned for a {reason}, and went back into service when that was cancelled.\n"
+    );
+    let survivor = start_workloads(&stage).await;
+    let client = survivor.client_of(SHOP).await;
+    let since = client.wait_steady().await;
+    survivor.set_cordoned(false).await;
+
+    let (name, mut event) = (provider.name(), cloud.preempt());
+    println!();
+    show(
+        &event,
+        event.at,
+        name,
+        &format!("preempted, with {:?} of notice", event.deadline - event.at),
+    );
+    if provider == Provider::Gce {
+        show(
+            &event,
+            stage.vm.press_power_button().await,
+            name,
+            "the soft-off",
+        );
+    }
+    // The drain is over long before AWS's two minutes are.
+    event.deadline = event.deadline.min(event.at + secs(45));
+    narrate(&stage, &client, &event).await;
+    stage.vm.kill();
+    show(&event, Instant::now(), name, "the VM is killed");
+    let count = client.count_since(since).await;
+    let all_clean = summarise(&stage, &event);
+    println!("shop: {count}.");
+    all_clean && count.failed == 0
+}
+
+async fn on_azure(lastcall: PathBuf) -> bool {
+    let mut stage = traffic::stage(lastcall).await;
+    let traffic = Traffic::start(&stage).await;
+    let survivor = start_workloads(&stage).await;
     let client = survivor.client_of(SHOP).await;
     let (shop_since, since) = tokio::join!(client.wait_steady(), traffic.wait_steady());
     survivor.set_cordoned(false).await;
@@ -89,11 +148,7 @@ shop, without lastcall:  {shop_without}, and it is still down
 web, with lastcall:      {with}
 web, without lastcall:   {without}"
     );
-    if all_clean && with.failed == 0 && shop_with.failed == 0 {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    }
+    all_clean && with.failed == 0 && shop_with.failed == 0
 }
 
 async fn move_shop_back(stage: &Stage, survivor: &Survivor) {

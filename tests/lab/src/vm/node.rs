@@ -10,14 +10,13 @@ use super::Vm;
 use crate::api::is_ready;
 use crate::cluster::{ADMIN_TOKEN, kubeconfig};
 use crate::net::{self, HOST_IP};
-use crate::objects::provider_id;
 use crate::wait::{progress, secs, until};
 use crate::{Cluster, process, repository};
 
 impl Vm {
     /// Starts containerd, the kubelet and kube-proxy, now and on every later boot. The Node takes
-    /// the VM's host name, and a `providerID` for the Azure name `vm`.
-    pub async fn join(&self, cluster: &Cluster, vm: &str) {
+    /// the VM's host name, and this `providerID`.
+    pub async fn join(&self, cluster: &Cluster, provider_id: &str) {
         let pods = format!("10.244.{}.0/24", self.number);
         net::ip(&format!("route add {pods} via {}", self.ip())).await;
         let identity = cluster
@@ -29,7 +28,7 @@ impl Vm {
         let kubelet = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
-            "providerID": provider_id(vm),
+            "providerID": provider_id,
             "cgroupDriver": "systemd",
             "resolvConf": "",
             "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},

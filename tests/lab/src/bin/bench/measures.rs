@@ -1,6 +1,7 @@
 //! One measure a file.
 
 mod budget;
+mod clouds;
 mod controller;
 mod drain;
 mod estate;
@@ -41,6 +42,8 @@ pub enum Measure {
     Frozen,
     /// An idle agent's CPU time and requests
     Idle,
+    /// On AWS and Google Cloud: the time to the mark, idle CPU and peak memory
+    Clouds,
     /// The controller in a large cluster
     Controller,
     /// From the loss of a VM until its StatefulSet's pod is Ready elsewhere
@@ -82,6 +85,7 @@ impl Measure {
             Self::Memory => memory::run(binary, repeats).await,
             Self::Frozen => frozen::run(binary, repeats).await,
             Self::Idle => idle::run(binary, repeats).await,
+            Self::Clouds => clouds::run(binary, repeats).await,
             Self::Controller => controller::run(binary, repeats).await,
             Self::Fence => fence::run(binary, repeats).await,
             Self::Handover => handover::run(booted(node, binary).await, repeats).await,

@@ -117,20 +117,23 @@ impl Rig {
 
     /// An agent with the default config, which holds its lock and has done its self-check.
     pub async fn agent(&self, site: &Site) -> Agent {
-        let kubeconfig = self.cluster.kubeconfig_for_token(&site.token);
-        self.agent_through(site, &kubeconfig).await
+        self.agent_as(site, |command| command).await
     }
 
     pub async fn agent_through(&self, site: &Site, kubeconfig: &Path) -> Agent {
+        self.agent_as(site, |command| command.kubeconfig(kubeconfig))
+            .await
+    }
+
+    pub async fn agent_as(&self, site: &Site, change: impl FnOnce(Lastcall) -> Lastcall) -> Agent {
         let (imds, logind) = (Imds::start(&site.node), Logind::start(secs(30)).await);
         let began = Instant::now();
-        let process = Lastcall::new(&self.binary, &["agent", "--node", &site.node])
-            .kubeconfig(kubeconfig)
+        let command = Lastcall::new(&self.binary, &["agent", "--node", &site.node])
+            .kubeconfig(self.cluster.kubeconfig_for_token(&site.token))
             .imds(&imds)
             .logind(&logind)
-            .env("LASTCALL_HOST_ROOT", self.audit.scratch())
-            .start()
-            .await;
+            .env("LASTCALL_HOST_ROOT", self.audit.scratch());
+        let process = change(command).start().await;
         logind.wait_held(SOON).await;
         until("the agent to fall silent", SOON, async || {
             let asked = self.audit.since(began, |entry| entry.is_from(&site.node));
@@ -144,6 +147,18 @@ impl Rig {
             imds,
             logind,
         }
+    }
+
+    /// Waits for the first write to the site's Node since `since`, and gives the moment of its answer.
+    pub async fn marked(&self, site: &Site, since: Instant) -> Instant {
+        eventually("the mark", SOON, async || {
+            let writes = self.audit.since(since, |entry| {
+                let is_mark = entry.verb == "patch" && !entry.uri.contains("dryRun");
+                is_mark && entry.status == 200 && entry.is_from(&site.node)
+            });
+            Some(writes.first()?.answered)
+        })
+        .await
     }
 
     /// Waits until `pods` evictions have been accepted, and gives every request for one.

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use lab::imds::{Endpoint, Event};
-use lab::{Controllers, eventually, millis, secs};
+use lab::{Controllers, millis, secs};
 use tokio::time::sleep;
 
 use crate::figures::{Figures, Row, Samples, Unit};
-use crate::rig::{Agent, Rig, SOON, Site};
+use crate::rig::{Agent, Rig, Site};
 
 /// Side by side, since each sample takes a few polls.
 const AGENTS: usize = 20;
@@ -60,14 +60,7 @@ async fn sample(rig: &Rig, agent: &Agent, site: &Site) -> (Duration, Duration) {
     let event = agent.imds.announce(Event::new("Preempt", secs(30)));
     // Nothing can come of it before the next poll.
     agent.imds.wait_polls(1).await;
-    let marked = eventually("the mark", SOON, async || {
-        let writes = rig.audit.since(event.at, |entry| {
-            let is_mark = entry.verb == "patch" && !entry.uri.contains("dryRun");
-            is_mark && entry.status == 200 && entry.is_from(&site.node)
-        });
-        Some(writes.first()?.answered)
-    })
-    .await;
+    let marked = rig.marked(site, event.at).await;
     let polled = agent
         .imds
         .requests()

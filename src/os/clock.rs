@@ -6,6 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use lastcall_core::time::{Moment, Now};
 use tokio::time::Instant;
 
+use super::boot;
+
 /// A monotonic clock that counts from boot, so that a restarted agent can use the times that the
 /// previous one wrote.
 #[derive(Clone, Copy)]
@@ -18,13 +20,10 @@ pub struct Clock {
 
 impl Clock {
     pub fn start() -> Self {
-        let text = std::fs::read_to_string("/proc/uptime").unwrap_or_default();
-        let seconds = text.split(' ').next().and_then(|field| field.parse().ok());
-        let uptime = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         Self {
             started: Instant::now(),
             // If the uptime is unknown, it is safer to assume that the boot is not recent.
-            uptime: Moment(0) + uptime.unwrap_or(Duration::from_hours(24)),
+            uptime: Moment(0) + boot::uptime().unwrap_or(Duration::from_hours(24)),
             correction: SignedDuration::ZERO,
         }
     }
@@ -55,11 +54,8 @@ impl Clock {
     }
 }
 
-/// The kernel's id for this boot. If that cannot be read the id is random, so each start counts as
-/// a new boot and nothing is resumed.
+/// The id of this boot. If that cannot be read the id is random, so each start counts as a new boot and
+/// nothing is resumed.
 pub fn boot_id() -> String {
-    match std::fs::read_to_string("/proc/sys/kernel/random/boot_id") {
-        Ok(id) => id.trim().to_owned(),
-        Err(_) => lastcall_core::protocol::new_id(&mut fastrand::Rng::new()),
-    }
+    boot::id().unwrap_or_else(|| lastcall_core::protocol::new_id(&mut fastrand::Rng::new()))
 }
