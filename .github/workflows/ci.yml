@@ -16,7 +16,7 @@ env:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
         with:
@@ -24,6 +24,7 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
+      - run: rustup target add x86_64-pc-windows-gnu aarch64-unknown-linux-gnu
       - name: Test the core alone, which fails fastest
         run: scripts/test unit core
       - run: scripts/test
@@ -57,8 +58,28 @@ jobs:
           name: dist-${{ matrix.arch }}
           path: dist
 
+  windows:
+    if: github.ref_type == 'tag'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy --target x86_64-pc-windows-gnu
+      - name: Build the binary
+        run: |
+          scripts/lab/setup windows
+          scripts/build-cross windows --release
+          mkdir dist
+          zip --junk-paths "dist/lastcall-${GITHUB_REF_NAME#v}-windows-amd64.zip" LICENSE target/cross/*/release/lastcall.exe
+      - uses: actions/upload-artifact@v4
+        with:
+          name: dist-windows
+          path: dist
+
   publish:
-    needs: [test, binaries]
+    needs: [test, binaries, windows]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     permissions:
@@ -84,6 +105,11 @@ jobs:
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           docker buildx create --use
           docker buildx build --platform linux/amd64,linux/arm64 --tag "$REGISTRY/lastcall:$VERSION" --push .
+      - name: Push the image for Windows
+        run: |
+          unzip dist/*-windows-amd64.zip -d "$RUNNER_TEMP/windows"
+          docker buildx build --platform windows/amd64 --file Dockerfile.windows --provenance=false \
+            --tag "$REGISTRY/lastcall:$VERSION-windows" --push "$RUNNER_TEMP/windows"
       - name: Push the chart, pointing at that image
         run: |
           sed -i "s|^  repository: lastcall$|  repository: $REGISTRY/lastcall|; /# No image is published/d" manifests/chart/values.yaml

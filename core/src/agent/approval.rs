@@ -2,6 +2,9 @@
 //!
 //! The event's `approve` setting must allow it, and the drain must have been clean and acked. It must
 //! affect this VM alone, unless the controller says that all of its VMs have drained in their turn.
+//!
+//! `warning.rs` applies the setting to an event, and `warning/tracked.rs` applies the turn. The binary's
+//! `cloud/azure/events.rs` says which events a person started, and which name other VMs.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -7,8 +7,8 @@ use crate::protocol::{Notice, Reason, Source};
 use crate::warning::ActiveWarning;
 
 impl AgentState {
-    /// Until its own notice is on the Node, a drain may turn out to be the one that is there.
-    /// Returns whether it now carries on an earlier agent's work.
+    /// Lets a new drain take over the id and deadline of the notice that an earlier agent left on the Node.
+    /// That is possible until the drain has written its own notice. Returns whether it took one over.
     pub(super) fn resume(
         &mut self,
         step: &mut Step,

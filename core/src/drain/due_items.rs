@@ -15,7 +15,7 @@ use crate::time::Moment;
 
 /// Where a running item stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Turn {
+enum StopStatus {
     AwaitsPhase,
     Held { hold: Hold, until: Moment },
     Due,
@@ -33,14 +33,14 @@ impl Drain {
         )
     }
 
-    fn turn(
+    fn stop_status(
         &self,
         step: &mut Step,
         holds: &Holds,
         key: &ItemKey,
         item: &Item,
         seen: &Observed,
-    ) -> Turn {
+    ) -> StopStatus {
         let for_freeze = seen
             .pod_of(key)
             .and_then(|pod| self.terms.due_for_freeze(pod, item.grace));
@@ -52,20 +52,25 @@ impl Drain {
             .chain(for_stop_time)
             .any(|at| step.reached(at))
         {
-            Turn::Due
+            StopStatus::Due
         } else if !self.phases.has_started(item.phase) {
-            Turn::AwaitsPhase
+            StopStatus::AwaitsPhase
         } else if let Some((hold, until)) = holds.on(&mut step.alarm, key, item) {
-            Turn::Held { hold, until }
+            StopStatus::Held { hold, until }
         } else {
-            Turn::Due
+            StopStatus::Due
         }
     }
 
-    /// The running items, each with its turn, in the order to stop them.
-    fn turns(&self, step: &mut Step, seen: &Observed, pending: Pending) -> Vec<(ItemKey, Turn)> {
+    /// The running items, each with its status, in the order to stop them.
+    fn stop_statuses(
+        &self,
+        step: &mut Step,
+        seen: &Observed,
+        pending: Pending,
+    ) -> Vec<(ItemKey, StopStatus)> {
         let mut running: Vec<_> = self.items.iter().filter(|(_, i)| i.is_running()).collect();
-        // The longest waiting go first, so that retries cannot starve a pod that has had no turn.
+        // The longest waiting go first, so that retries cannot starve a pod that has not been tried.
         running.sort_by_cached_key(|(key, item)| {
             let is_this = |task: &Task| matches!(key, ItemKey::Task(name) if *name == task.name);
             let place_in_config = self.items.tasks().iter().position(is_this);
@@ -78,7 +83,7 @@ impl Drain {
         let holds = self.holds(seen, pending);
         running
             .into_iter()
-            .map(|(key, item)| (key.clone(), self.turn(step, &holds, key, item, seen)))
+            .map(|(key, item)| (key.clone(), self.stop_status(step, &holds, key, item, seen)))
             .collect()
     }
 
@@ -91,13 +96,13 @@ impl Drain {
         limit: &mut RequestLimit,
     ) -> Vec<Task> {
         let mut started_tasks = Vec::new();
-        for (key, turn) in self.turns(step, seen, pending) {
+        for (key, status) in self.stop_statuses(step, seen, pending) {
             let is_withdrawing =
-                self.awaits_withdrawal(step, &key, turn == Turn::Due, seen, pending);
+                self.awaits_withdrawal(step, &key, status == StopStatus::Due, seen, pending);
             if let Some((pod, item)) = seen.pod_of(&key).zip(self.items.get_mut(&key)) {
                 let advice = self.advice.about(&pod.uid);
-                note_turn(step, &pod.uid, item, turn, advice);
-                if turn == Turn::Due
+                note_status(step, &pod.uid, item, status, advice);
+                if status == StopStatus::Due
                     && !is_withdrawing
                     && self
                         .evictions
@@ -105,7 +110,7 @@ impl Drain {
                 {
                     self.items.loop_guard.on_evicted(pod);
                 }
-            } else if let (ItemKey::Task(name), Turn::Due) = (&key, turn) {
+            } else if let (ItemKey::Task(name), StopStatus::Due) = (&key, status) {
                 started_tasks.extend(self.start_task(step, name));
             }
         }
@@ -128,10 +133,10 @@ impl Drain {
 }
 
 /// Keeps what the offer, the budget override and the progress need to know of a pod's wait.
-fn note_turn(step: &mut Step, uid: &str, item: &mut Item, turn: Turn, advice: PodAdvice) {
-    item.held = match turn {
-        Turn::Held { hold, until } => Some((waits::reason(hold, advice), until)),
-        Turn::AwaitsPhase | Turn::Due => None,
+fn note_status(step: &mut Step, uid: &str, item: &mut Item, status: StopStatus, advice: PodAdvice) {
+    item.held = match status {
+        StopStatus::Held { hold, until } => Some((waits::reason(hold, advice), until)),
+        StopStatus::AwaitsPhase | StopStatus::Due => None,
     };
     let Some(wishes) = &mut item.wishes else {
         return;
@@ -141,17 +146,17 @@ fn note_turn(step: &mut Step, uid: &str, item: &mut Item, turn: Turn, advice: Po
     } else if wishes.replacement == Replacement::Starting {
         wishes.replacement = Replacement::Settled(step.now.mono);
     }
-    match turn {
-        Turn::Due
-        | Turn::Held {
+    match status {
+        StopStatus::Due
+        | StopStatus::Held {
             hold: Hold::FirstAnswer,
             ..
         } => {}
-        Turn::AwaitsPhase
-        | Turn::Held {
+        StopStatus::AwaitsPhase
+        | StopStatus::Held {
             hold: Hold::Ack, ..
         } => wishes.offer.waits = true,
-        Turn::Held { hold, until } => {
+        StopStatus::Held { hold, until } => {
             wishes.offer.waits = true;
             let reason = waits::reason(hold, advice);
             if item.reported.held_for.replace(reason) != Some(reason) {

@@ -101,8 +101,8 @@ impl Evictions {
             // If both copies arrive, they spend two of a budget's allowances. So there is no second
             // one while others under the budget succeed, nor while the pod can afford to wait.
             let heard = self.pacing.last_success(&pod.uid).max(sent);
-            let patience_ends = item.grace.patience_ends(terms.window);
-            let needed = delete_at.map_or(patience_ends, |at| at.min(patience_ends)) - RESEND_AFTER;
+            let override_time = item.grace.override_time(terms.window);
+            let needed = delete_at.map_or(override_time, |at| at.min(override_time)) - RESEND_AFTER;
             if !step.reached(needed.max(heard + resend_wait(&requests.evict))) {
                 return false;
             }

@@ -71,11 +71,11 @@ impl Grace {
 
     /// The last moment for a request that leaves the whole grace period.
     pub fn last_moment(self, window: Window) -> Moment {
-        self.leaving(self.own.saturating_add(REQUEST_SLACK), window)
+        self.latest_request_for(self.own.saturating_add(REQUEST_SLACK), window)
     }
 
     /// The last moment for a request that is granted `needed`, with time for the unmount besides.
-    pub fn leaving(self, mut needed: Duration, window: Window) -> Moment {
+    pub fn latest_request_for(self, mut needed: Duration, window: Window) -> Moment {
         if self.has_volume && needed >= UNMOUNT_IF_LEFT {
             needed = needed.saturating_add(UNMOUNT);
         }
@@ -84,7 +84,7 @@ impl Grace {
 
     /// When waiting for an eviction starts to cost the pod too much. Even a pod whose grace period can
     /// never fit waits for the first quarter of the window.
-    pub fn patience_ends(self, window: Window) -> Moment {
+    pub fn override_time(self, window: Window) -> Moment {
         self.last_moment(window)
             .max(window.start + window.length() / 4)
     }

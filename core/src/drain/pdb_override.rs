@@ -40,12 +40,12 @@ impl PdbOverride {
         Self { allowed }
     }
 
-    /// When the pod is deleted, if it has not been evicted by then. Without a moment, its budget holds.
+    /// When the pod is deleted, if it has not been evicted by then. `None` means that its budget is never overridden.
     ///
-    /// While a replacement is starting the budget will soon relent, so it holds for longer.
+    /// While a replacement is starting the budget will soon allow the eviction, so the delete comes later.
     pub fn delete_at(&self, pod: &Pod, wishes: Option<&Wishes>) -> Option<Moment> {
         let moment = |window: Window| {
-            let usual = Grace::of_pod(pod).patience_ends(window);
+            let usual = Grace::of_pod(pod).override_time(window);
             let Some(wishes) = wishes else { return usual };
             let latest = wishes.stop_time.budget_holds_until(window);
             match wishes.replacement {

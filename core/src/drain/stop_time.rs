@@ -44,7 +44,7 @@ impl StopTime {
 
     /// When the pod has to be evicted to get the time that it has stated, whatever its phase.
     pub fn stated_deadline(self, window: Window) -> Option<Moment> {
-        Some(self.leaving(self.stated?, window))
+        Some(self.latest_request_for(self.stated?, window))
     }
 
     /// The latest time of a hold. A pod that shows that it needs long, by a raised grace period or by a
@@ -57,18 +57,18 @@ impl StopTime {
             PreStop::Sleep(sleep) => own.min(half(window).max(sleep.saturating_add(LEAST_GRACE))),
             PreStop::None => own.min(half(window)),
         };
-        self.leaving(self.stated.unwrap_or(guessed), window)
+        self.latest_request_for(self.stated.unwrap_or(guessed), window)
     }
 
     /// Until when a budget holds while a replacement is starting.
     pub fn budget_holds_until(self, window: Window) -> Moment {
         let guessed = self.grace.own().min(half(window));
-        self.leaving(self.stated.unwrap_or(guessed), window)
+        self.latest_request_for(self.stated.unwrap_or(guessed), window)
     }
 
-    fn leaving(self, needed: Duration, window: Window) -> Moment {
+    fn latest_request_for(self, needed: Duration, window: Window) -> Moment {
         self.grace
-            .leaving(needed.saturating_add(TIMER_SLACK), window)
+            .latest_request_for(needed.saturating_add(TIMER_SLACK), window)
     }
 }
 

@@ -15,7 +15,7 @@ pub struct FenceLimit(BTreeMap<String, Moment>);
 
 impl FenceLimit {
     /// Counts a fence that has just appeared on a Node. It may be an earlier leader's.
-    pub fn notice(&mut self, now: Now, node: &Node) {
+    pub fn count_existing(&mut self, now: Now, node: &Node) {
         let Some(fence) = node.fence.get() else {
             return;
         };

@@ -153,12 +153,12 @@ impl Fencer {
             Some(watched) if node.is_older_than(&watched.node) => return,
             Some(watched) => {
                 if proven(&watched.node) != proven(&node) {
-                    self.limit.notice(now, &node);
+                    self.limit.count_existing(now, &node);
                 }
                 watched.update(now.mono, node);
             }
             None => {
-                self.limit.notice(now, &node);
+                self.limit.count_existing(now, &node);
                 let inherited = self.nodes.get(&name).and_then(|old| old.last);
                 let last = self.early_beats.remove(&name).or(inherited);
                 let watched = WatchedNode::new(now.mono, node, last);

@@ -37,7 +37,7 @@ pub struct Facts<'a> {
 
 /// The first two parts of a proof.
 #[derive(Clone, Debug)]
-pub struct CloudWord {
+pub struct ReportedOff {
     vm: KnownVm,
     end: VmEnd,
     heartbeat: Heartbeat,
@@ -46,12 +46,12 @@ pub struct CloudWord {
 
 #[derive(Clone, Debug)]
 pub struct Proof {
-    word: CloudWord,
+    reported: ReportedOff,
     until: Moment,
     time: Timestamp,
 }
 
-impl CloudWord {
+impl ReportedOff {
     /// Judges the answer to a question that was sent at `asked`. An error says why it is no proof.
     pub fn judge(asked: Now, facts: Facts, report: &VmReport) -> Result<Self, String> {
         let known = known_vm(facts.node).ok_or("its VM was not seen running on this boot")?;
@@ -66,22 +66,22 @@ impl CloudWord {
                 "the cloud says that its VM is {end}, but the boot is so new that this may be an old answer"
             ));
         }
-        let word = Self {
+        let reported = Self {
             vm: known.clone(),
             end,
             heartbeat: facts.last.heartbeat,
             asked: asked.mono,
         };
-        if !word.stands(asked.mono, facts) {
+        if !reported.is_current(asked.mono, facts) {
             return Err(format!(
                 "the cloud says that its VM is {end}, but the node has not been silent for long enough"
             ));
         }
-        Ok(word)
+        Ok(reported)
     }
 
     /// Whether this is fresh, and nothing has been heard from the node since well before it.
-    pub fn stands(&self, now: Moment, facts: Facts) -> bool {
+    pub fn is_current(&self, now: Moment, facts: Facts) -> bool {
         now < self.asked + CLOUD_WORD_LASTS
             && known_vm(facts.node) == Some(&self.vm)
             && facts.last.heartbeat == self.heartbeat
@@ -94,7 +94,7 @@ impl CloudWord {
         (lease == self.heartbeat).then(|| Proof {
             until: (self.asked + CLOUD_WORD_LASTS).min(asked.mono + LEASE_READ_LASTS),
             time: asked.wall,
-            word: self,
+            reported: self,
         })
     }
 }
@@ -119,8 +119,8 @@ fn end_of(known: &KnownVm, vm: &Vm) -> Result<VmEnd, String> {
 }
 
 impl Proof {
-    pub fn stands(&self, now: Moment, facts: Facts) -> bool {
-        now < self.until && self.word.stands(now, facts)
+    pub fn is_current(&self, now: Moment, facts: Facts) -> bool {
+        now < self.until && self.reported.is_current(now, facts)
     }
 
     /// The moment at which this proof lapses.
@@ -133,15 +133,15 @@ impl Proof {
     }
 
     pub fn vm(&self) -> &KnownVm {
-        &self.word.vm
+        &self.reported.vm
     }
 
     pub fn end(&self) -> VmEnd {
-        self.word.end
+        self.reported.end
     }
 
     pub fn last_heartbeat(&self) -> Timestamp {
-        self.word.heartbeat.renewed
+        self.reported.heartbeat.renewed
     }
 }
 

@@ -10,7 +10,7 @@ use super::identity::{self, known_vm};
 use super::lift::{has_returned, lift};
 use super::messages::{Call, Observation, Reply};
 use super::pods::Removal;
-use super::proof::{CloudWord, Facts, Proof};
+use super::proof::{Facts, Proof, ReportedOff};
 use super::read_limit::ReadLimit;
 use super::recovery::Recovery;
 use super::steps::{self, Step, standing_fence};
@@ -58,7 +58,7 @@ pub struct WatchedNode {
 enum Evidence {
     #[default]
     None,
-    CloudWord(CloudWord),
+    ReportedOff(ReportedOff),
     Proof(Proof),
 }
 
@@ -184,8 +184,8 @@ impl WatchedNode {
             standing_fence(&self.node).is_some() && record.is_some_and(|f| f.cleared.is_some());
         let stands = self.facts().is_some_and(|facts| match &self.evidence {
             Evidence::None => false,
-            Evidence::CloudWord(word) => word.stands(now.mono, facts),
-            Evidence::Proof(proof) => proof.stands(now.mono, facts),
+            Evidence::ReportedOff(reported) => reported.is_current(now.mono, facts),
+            Evidence::Proof(proof) => proof.is_current(now.mono, facts),
         });
         if !stands || is_cleared {
             self.forget_evidence();
@@ -193,7 +193,7 @@ impl WatchedNode {
         match &self.evidence {
             Evidence::Proof(proof) => self.fence(now.mono, &proof.clone(), limit, alarm),
             _ if self.is_deleted => Want::Nothing,
-            Evidence::CloudWord(_) => Want::Call(Call::ReadLease, None),
+            Evidence::ReportedOff(_) => Want::Call(Call::ReadLease, None),
             Evidence::None => match self.upkeep(recovery) {
                 Some(edit) => Want::Call(Call::Edit(Box::new(edit)), None),
                 None if is_cleared => Want::Nothing,
@@ -313,9 +313,9 @@ impl WatchedNode {
             Reply::Vm(Ok(report)) => self.vm_read(sent, now, &report),
             Reply::Vm(Err(error)) => self.vm_unread(now.mono, error),
             Reply::Lease(heartbeat, node) => {
-                if let Evidence::CloudWord(word) = std::mem::take(&mut self.evidence)
+                if let Evidence::ReportedOff(reported) = std::mem::take(&mut self.evidence)
                     && node.uid == self.node.uid
-                    && let Some(proof) = word.confirm(sent, heartbeat)
+                    && let Some(proof) = reported.confirm(sent, heartbeat)
                 {
                     self.evidence = Evidence::Proof(proof);
                     self.backoff = Backoff::default();
@@ -380,8 +380,8 @@ impl WatchedNode {
         self.beats_since_off = says_off.then(|| self.beats_since_off.unwrap_or(0));
         let Some(facts) = self.facts() else { return };
         let is_silent = facts.last.missed_at() <= asked.mono;
-        match CloudWord::judge(asked, facts, report) {
-            Ok(word) => self.evidence = Evidence::CloudWord(word),
+        match ReportedOff::judge(asked, facts, report) {
+            Ok(reported) => self.evidence = Evidence::ReportedOff(reported),
             Err(why) if is_silent => self.not_fenced(why),
             Err(_) => {}
         }

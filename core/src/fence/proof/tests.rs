@@ -77,19 +77,19 @@ impl Case {
         }
     }
 
-    fn word(&self) -> Result<CloudWord, String> {
+    fn reported(&self) -> Result<ReportedOff, String> {
         let report = if self.is_missing {
             VmReport::Missing
         } else {
             VmReport::Found(self.vm.clone())
         };
-        CloudWord::judge(at(1012), self.facts(), &report)
+        ReportedOff::judge(at(1012), self.facts(), &report)
     }
 }
 
 #[test]
 fn a_vm_that_is_stopped_deallocated_or_deleted_is_proven_off() {
-    let end = |change: fn(&mut Case)| Case::with(change).word().unwrap().end;
+    let end = |change: fn(&mut Case)| Case::with(change).reported().unwrap().end;
     assert_eq!(end(|_| {}), VmEnd::Deallocated);
     assert_eq!(end(Case::young), VmEnd::Deallocated);
     assert_eq!(end(|case| case.is_missing = true), VmEnd::Deleted);
@@ -101,9 +101,9 @@ fn a_vm_that_is_stopped_deallocated_or_deleted_is_proven_off() {
 }
 
 #[test]
-fn nothing_else_is_the_clouds_word() {
+fn nothing_else_counts_as_reported_off() {
     let refused = |why: &str, change: fn(&mut Case)| {
-        let error = Case::with(change).word().unwrap_err();
+        let error = Case::with(change).reported().unwrap_err();
         assert!(error.contains(why), "{error:?} lacks {why:?}");
     };
     refused("is running", |case| case.vm.power = Power::Running);
@@ -134,18 +134,18 @@ fn nothing_else_is_the_clouds_word() {
 #[test]
 fn a_proof_needs_the_same_lease_and_ends_with_time_or_any_sign_of_life() {
     let case = Case::with(|_| {});
-    let confirm = |second, lease| case.word().unwrap().confirm(at(second), beat(lease));
+    let confirm = |second, lease| case.reported().unwrap().confirm(at(second), beat(lease));
     assert!(confirm(1013, 1010).is_none());
 
     let proof = confirm(1013, 1000).unwrap();
-    assert!(proof.stands(at(1017).mono, case.facts()));
-    assert!(!proof.stands(at(1018).mono, case.facts()));
+    assert!(proof.is_current(at(1017).mono, case.facts()));
+    assert!(!proof.is_current(at(1018).mono, case.facts()));
     assert_eq!(confirm(1020, 1000).unwrap().until(), at(1022).mono);
     for changed in [
         Case::with(|case| case.last = 1014),
         Case::with(|case| case.last_sign = 1014),
         Case::with(|case| case.node.boot_id = "two".into()),
     ] {
-        assert!(!proof.stands(at(1015).mono, changed.facts()));
+        assert!(!proof.is_current(at(1015).mono, changed.facts()));
     }
 }
