@@ -119,7 +119,7 @@ async fn refusals(
         cordon: true,
         ..Marks::default()
     };
-    let Some(why) = try_mark(kube, node, &Marks::of(settings)).await else {
+    let Some(why) = try_mark(kube, node, &settings.marks()).await else {
         return (None, None);
     };
     let without_labels = Marks {

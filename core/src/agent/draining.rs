@@ -114,7 +114,7 @@ impl AgentState {
         };
         let marks = Marks {
             cordon: !self.options.standalone,
-            ..Marks::of(&self.settings)
+            ..self.settings.marks()
         };
         let with_items = |outline| drain.with_items(outline, &self.seen);
         self.marks.mark(step, node, outline, with_items, marks);

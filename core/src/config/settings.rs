@@ -6,7 +6,7 @@ use std::time::Duration;
 use strum::{IntoStaticStr, VariantArray};
 
 use crate::maintenance_window::MaintenanceWindow;
-use crate::protocol::{DRAINING, Reason};
+use crate::protocol::{DRAINING, EXCLUDE_FROM_BALANCERS, Marks, Reason};
 use crate::selector::{Labels, Selector};
 
 /// All settings of one node. docs/configuration.md describes each key.
@@ -311,6 +311,22 @@ pub enum WebhookFormat {
     Json,
     Slack,
     Teams,
+}
+
+impl Settings {
+    /// What a whole drain puts on the Node.
+    pub fn marks(&self) -> Marks {
+        let mut extra_labels = self.extra_labels.clone();
+        if self.load_balancer.mode == LoadBalancerMode::ExcludeLabel {
+            extra_labels.insert(EXCLUDE_FROM_BALANCERS.into(), "lastcall".into());
+        }
+        Marks {
+            cordon: true,
+            taint: self.taint,
+            extra_labels,
+            no_labels: false,
+        }
+    }
 }
 
 impl Default for Settings {

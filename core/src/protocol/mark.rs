@@ -1,11 +1,10 @@
 //! What marking a Node adds: the notice, the draining label, the cordon, and optionally a taint.
 
+use super::DRAINING;
 use super::edit::Edit;
 use super::node::Node;
 use super::notice::Notice;
 use super::taint::Taint;
-use super::{DRAINING, EXCLUDE_FROM_BALANCERS};
-use crate::config::{LoadBalancerMode, Settings};
 use crate::selector::Labels;
 
 /// What to put on a Node besides the notice and the draining label.
@@ -16,22 +15,6 @@ pub struct Marks {
     pub extra_labels: Labels,
     /// Add no label and no taint at all, for a cluster whose admission refuses them.
     pub no_labels: bool,
-}
-
-impl Marks {
-    /// The marks of a whole drain under these settings.
-    pub fn of(settings: &Settings) -> Self {
-        let mut extra_labels = settings.extra_labels.clone();
-        if settings.load_balancer.mode == LoadBalancerMode::ExcludeLabel {
-            extra_labels.insert(EXCLUDE_FROM_BALANCERS.into(), "lastcall".into());
-        }
-        Self {
-            cordon: true,
-            taint: settings.taint,
-            extra_labels,
-            no_labels: false,
-        }
-    }
 }
 
 /// The edit that leaves `notice` and `marks` on `node`, if they are not there already.
