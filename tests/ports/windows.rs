@@ -109,7 +109,8 @@ async fn as_a_process() {
     laptop(&["status", node], "protected").await;
     laptop(&["rehearse", node, "--yes"], "clean").await;
     laptop(&["history"], "spot-eviction").await;
-    let event = story.node.announce(Event::new("Terminate", secs(300)));
+    // On a longer notice the pods would wait for room on another node.
+    let event = story.node.announce(Event::new("Terminate", secs(100)));
     until("the approval", SOON, async || {
         !story.node.imds.approvals().is_empty()
     })

@@ -80,7 +80,11 @@ fn service_main(_arguments: Vec<OsString>) {
         let _ = log::output().write_all(format!("error: {error:#}").as_bytes());
         2
     });
-    report(status, ServiceState::Stopped, 0, code);
+    if code != 0 {
+        // Windows restarts a service only if it ends without having reported that it stopped.
+        std::process::exit(code.into());
+    }
+    report(status, ServiceState::Stopped, 0);
 }
 
 async fn serve(status: ServiceStatusHandle) -> anyhow::Result<u8> {
@@ -94,7 +98,7 @@ async fn serve(status: ServiceStatusHandle) -> anyhow::Result<u8> {
             .stack_size(8 << 20)
             .spawn(move || exited.send(agent()))?;
     }
-    report(status, ServiceState::Running, 0, 0);
+    report(status, ServiceState::Running, 0);
 
     let mut controls = CONTROLS.subscribe();
     let asked = tokio::select! {
@@ -124,11 +128,11 @@ async fn report_stopping(status: ServiceStatusHandle) {
     let mut ticks = interval(PROGRESS_EVERY);
     for checkpoint in 1.. {
         ticks.tick().await;
-        report(status, ServiceState::StopPending, checkpoint, 0);
+        report(status, ServiceState::StopPending, checkpoint);
     }
 }
 
-fn report(status: ServiceStatusHandle, state: ServiceState, checkpoint: u32, code: u8) {
+fn report(status: ServiceStatusHandle, state: ServiceState, checkpoint: u32) {
     let _ = status.set_service_status(ServiceStatus {
         service_type: ServiceType::OWN_PROCESS,
         current_state: state,
@@ -136,10 +140,7 @@ fn report(status: ServiceStatusHandle, state: ServiceState, checkpoint: u32, cod
             ServiceState::Running => ServiceControlAccept::STOP | ServiceControlAccept::PRESHUTDOWN,
             _ => ServiceControlAccept::empty(),
         },
-        exit_code: match code {
-            0 => ServiceExitCode::NO_ERROR,
-            code => ServiceExitCode::ServiceSpecific(code.into()),
-        },
+        exit_code: ServiceExitCode::NO_ERROR,
         checkpoint,
         wait_hint: PROGRESS_EVERY * 5,
         process_id: None,

@@ -47,6 +47,10 @@ impl HostKeeper {
         settings: &Settings,
     ) -> HostFacts {
         lock.set_limit(settings.shutdown_delay);
-        survey(root, state_directory, settings).await
+        HostFacts {
+            // The agent warns of those itself, when it takes them out of its settings.
+            tasks_ignored: None,
+            ..survey(root, state_directory, settings).await
+        }
     }
 }

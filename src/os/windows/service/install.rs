@@ -116,8 +116,7 @@ fn configure(service: &Service) -> windows_service::Result<()> {
             action_type: ServiceActionType::Restart,
             delay: Duration::from_secs(5),
         }]),
-    })?;
-    service.set_failure_actions_on_non_crash_failures(true)
+    })
 }
 
 fn stop(service: &Service) -> anyhow::Result<()> {
