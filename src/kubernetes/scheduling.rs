@@ -139,6 +139,15 @@ impl Placements {
     }
 }
 
+/// What a pod's spec asks of a node's labels and taints. A spec that cannot be read asks nothing.
+pub(super) fn node_needs(spec: serde_json::Value) -> Needs {
+    let spec: Spec = serde_json::from_value(spec).unwrap_or_default();
+    Needs {
+        requests: Resources::new(),
+        ..spec.into_needs(&Labels::new())
+    }
+}
+
 fn workload(meta: &Meta) -> Option<WorkloadRef> {
     let mut owners = meta.owner_references.iter();
     let owner = owners.find(|o| o.controller && !matches!(&*o.kind, "DaemonSet" | "Node"))?;

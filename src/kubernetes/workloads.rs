@@ -1,9 +1,10 @@
 //! Reads Deployments and StatefulSets.
 
 use lastcall_core::selector::{Labels, Selector};
+use lastcall_core::topology::Needs;
 use lastcall_core::workloads::{Strategy, Workload, WorkloadId, WorkloadKind};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::meta::{Condition, Meta};
 use super::watch::Wire;
@@ -61,6 +62,7 @@ struct Placement {
     node_name: String,
     node_selector: Labels,
     affinity: Value,
+    tolerations: Value,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -123,6 +125,7 @@ impl WireWorkload {
         let mut conditions = self.status.conditions.iter();
         Workload {
             pins_node: self.spec.template.spec.names_one_node(),
+            needs: self.spec.template.spec.needs(),
             cannot_create_pods: conditions.any(|it| it.affirms("ReplicaFailure")),
             id: WorkloadId {
                 namespace: self.metadata.namespace,
@@ -141,6 +144,15 @@ impl WireWorkload {
 }
 
 impl Placement {
+    fn needs(&self) -> Needs {
+        let node_affinity = self.affinity.get("nodeAffinity").cloned();
+        super::scheduling::node_needs(json!({
+            "nodeSelector": self.node_selector,
+            "affinity": {"nodeAffinity": node_affinity.unwrap_or(json!({}))},
+            "tolerations": list(&self.tolerations),
+        }))
+    }
+
     fn names_one_node(&self) -> bool {
         let names_one = |wanted: &Value| {
             NODE_NAMES.iter().any(|key| wanted["key"] == *key)
@@ -165,8 +177,6 @@ fn list(value: &Value) -> &[Value] {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn deployment(spec: Value) -> Workload {

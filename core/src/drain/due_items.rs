@@ -9,7 +9,7 @@ use super::request_limit::RequestLimit;
 use super::wishes::Replacement;
 use super::{Drain, waits};
 use crate::action::{Action, Observation, Step};
-use crate::protocol::PodAdvice;
+use crate::protocol::{PodAdvice, WaitReason};
 use crate::task::Task;
 use crate::time::Moment;
 
@@ -99,7 +99,13 @@ impl Drain {
         for (key, status) in self.stop_statuses(step, seen, pending) {
             let is_withdrawing =
                 self.awaits_withdrawal(step, &key, status == StopStatus::Due, seen, pending);
+            let holds = self.holds(seen, pending);
+            let is_deferred = |item| holds.defers_replacement(&mut step.alarm, &key, item);
+            let is_replaced_later = self.items.get(&key).is_some_and(is_deferred);
             if let Some((pod, item)) = seen.pod_of(&key).zip(self.items.get_mut(&key)) {
+                if let Some(wishes) = &mut item.wishes {
+                    wishes.is_replaced_later = is_replaced_later;
+                }
                 let advice = self.advice.about(&pod.uid);
                 note_status(step, &pod.uid, item, status, advice);
                 if status == StopStatus::Due
@@ -159,7 +165,8 @@ fn note_status(step: &mut Step, uid: &str, item: &mut Item, status: StopStatus, 
         StopStatus::Held { hold, until } => {
             wishes.offer.waits = true;
             let reason = waits::reason(hold, advice);
-            if item.reported.held_for.replace(reason) != Some(reason) {
+            let is_brief = reason == WaitReason::FirstAnswer;
+            if !is_brief && item.reported.held_for.replace(reason) != Some(reason) {
                 step.emit(Observation::Held {
                     pod_uid: uid.into(),
                     pod_name: item.name.clone(),

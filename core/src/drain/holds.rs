@@ -1,5 +1,7 @@
 //! Why an item waits although its phase has started. Every hold has a reason and a latest time.
 
+use std::time::Duration;
+
 use super::advice::Advice;
 use super::deadline::Terms;
 use super::item::{Item, ItemKey};
@@ -8,6 +10,9 @@ use crate::config::{EventAction, HoldPods, Settings};
 use crate::pod::{Pod, Role};
 use crate::pod_preferences::waits_for_completion;
 use crate::time::{Alarm, Moment};
+
+/// A pod that stops late may be replaced this long before its last moment.
+const REPLACED_AHEAD: Duration = Duration::from_mins(2);
 
 /// What an item can wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
@@ -76,6 +81,14 @@ impl<'a> Holds<'a> {
                     .filter(|_| self.applies(hold, key, item))?;
                 (!alarm.reached(ends)).then_some((hold, ends))
             })
+    }
+
+    /// Whether a pod that stops late should stay in its ReplicaSet for now. Once it is released, no
+    /// rollout reaches it, and a cancelled notice costs it its life.
+    pub fn defers_replacement(&self, alarm: &mut Alarm, key: &ItemKey, item: &Item) -> bool {
+        let is_far = |ends| self.terms.is_advisory() || !alarm.reached(ends - REPLACED_AHEAD);
+        self.applies(Hold::StopLate, key, item)
+            && self.ends(Hold::StopLate, item).is_some_and(is_far)
     }
 
     fn applies(&self, hold: Hold, key: &ItemKey, item: &Item) -> bool {
@@ -170,8 +183,6 @@ impl<'a> Holds<'a> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::super::window::Window;
     use super::*;
     use crate::warning::ActiveWarning;

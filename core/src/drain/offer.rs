@@ -15,7 +15,11 @@ const MAX_PODS: usize = 600;
 pub fn build(items: &Items, seen: &Observed, settings: &Settings, reason: Reason) -> Offer {
     let to_stop = items.iter().filter_map(|(key, item)| {
         let ItemKey::Pod(uid) = key else { return None };
-        let offer = item.wishes.as_ref()?.offer;
+        let wishes = item.wishes.as_ref()?;
+        let offer = PodOffer {
+            replace: wishes.offer.replace && !wishes.is_replaced_later,
+            ..wishes.offer
+        };
         // Nothing replaces a pod with no owner, so the controller can do little for one.
         let matters = seen.pods.get(uid)?.owner.is_some() || offer.withdraw || offer.notify;
         (item.is_running() && matters).then(|| (uid.clone(), offer))

@@ -8,6 +8,7 @@ pub fn reason(hold: Hold, advice: PodAdvice) -> WaitReason {
         (Hold::Advisory | Hold::Replacement, Some(HoldReason::NoRoom)) => WaitReason::NoRoom,
         (Hold::Advisory, _) => WaitReason::Advisory,
         (Hold::Replacement, Some(HoldReason::Paced)) => WaitReason::Paced,
+        (Hold::Replacement, Some(HoldReason::Undecided)) => WaitReason::FirstAnswer,
         (Hold::Replacement, _) => WaitReason::Replacement,
         (Hold::StopLate, _) => WaitReason::StopLate,
         (Hold::Ack, _) => WaitReason::Ack,

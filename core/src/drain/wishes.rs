@@ -15,6 +15,8 @@ pub struct Wishes {
     pub offer: PodOffer,
     /// Why the offer does not allow a replacement, if it does not.
     pub not_replaced: Option<&'static str>,
+    /// The pod stops late, so the offer does not allow its replacement yet.
+    pub is_replaced_later: bool,
     pub replacement: Replacement,
 }
 
@@ -41,6 +43,7 @@ impl Wishes {
             },
             not_replaced,
             preferences,
+            is_replaced_later: false,
             replacement: Replacement::None,
         }
     }

@@ -15,7 +15,10 @@ pub fn holds<'a>(moving: &Moving<'_, 'a>, fleet: &Fleet) -> Vec<(&'a str, HoldRe
         moving.workload.cannot_create_pods || moving.siblings.iter().any(is_unschedulable);
     let (_, mut held) = moving.split_released(fleet, |pod| !pod.node.is_empty());
     // A sole pod that goes ahead leaves nothing to serve, so it stays if there plainly is no node for it.
-    let has_nowhere = moving.workload.replicas == 1 && !fleet.has_open_node();
+    // No autoscaler can help a pod that is tied to its node, so none of those goes ahead.
+    let workload = moving.workload;
+    let has_nowhere =
+        workload.pins_node || (workload.replicas == 1 && !fleet.has_open_node(workload));
     // A full quota refuses only second copies, so it keeps no pod that is simply evicted.
     if has_nowhere || moving.siblings.iter().any(is_unschedulable) {
         held.extend(moving.pods.iter().filter(|pod| !pod.is_released));

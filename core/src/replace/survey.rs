@@ -63,12 +63,14 @@ impl<'a> Fleet<'a> {
         !self.leaving.contains(&endpoint.node)
     }
 
-    /// Whether any node at all takes new pods.
-    pub fn has_open_node(&self) -> bool {
+    /// Whether any node at all takes new pods of this workload, leaving room aside.
+    pub fn has_open_node(&self, workload: &Workload) -> bool {
         let is_leaving = |node: &Node| self.leaving.contains(&Fingerprint::of(&node.name));
-        self.nodes
-            .values()
-            .any(|node| !node.unschedulable && !is_leaving(node))
+        self.nodes.values().any(|node| {
+            !node.unschedulable
+                && !is_leaving(node)
+                && workload.needs.allow(&node.labels, &node.taints)
+        })
     }
 
     /// Whether an endpoint is off the draining nodes, and has been ready long enough to get traffic.

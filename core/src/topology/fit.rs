@@ -10,7 +10,6 @@ use super::finding::{Finding, Rule, Status};
 use super::scenario::Scenario;
 use super::wording::{count, some_of};
 use super::workloads::{Capacity, Needs, PlacedPod, Resources, WorkloadRef, Workloads};
-use crate::protocol::Taint;
 
 /// Fails each lost node whose pods do not fit, and warns of each node that would be next.
 pub(super) fn check(scenario: &Scenario, workloads: &Workloads) -> Vec<Finding> {
@@ -167,7 +166,8 @@ impl<'a> Bin<'a> {
         };
         pod.needs.requests.iter().all(has_room)
             && exclusive(pod).is_none_or(|workload| !self.exclusive.contains(workload))
-            && admits(capacity, &pod.needs)
+            && !capacity.unschedulable
+            && pod.needs.allow(&capacity.labels, &capacity.taints)
     }
 
     fn add(&mut self, pod: &'a PlacedPod) {
@@ -177,20 +177,4 @@ impl<'a> Bin<'a> {
         }
         self.exclusive.extend(exclusive(pod));
     }
-}
-
-fn admits(node: &Capacity, needs: &Needs) -> bool {
-    let is_tolerated = |taint: &Taint| {
-        taint.effect == "PreferNoSchedule"
-            || needs.tolerations.iter().any(|toleration| {
-                (toleration.key.is_empty() || toleration.key == taint.key)
-                    && (toleration.effect.is_empty() || toleration.effect == taint.effect)
-                    && toleration.value.as_ref().is_none_or(|v| *v == taint.value)
-            })
-    };
-    let affinity = &needs.affinity;
-    !node.unschedulable
-        && node.taints.iter().all(is_tolerated)
-        && needs.node_selector.matches(&node.labels)
-        && (affinity.is_empty() || affinity.iter().any(|term| term.matches(&node.labels)))
 }

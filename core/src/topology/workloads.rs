@@ -62,6 +62,23 @@ pub struct Needs {
     pub one_per_node: bool,
 }
 
+impl Needs {
+    /// Whether the pod may run on a node with these labels and taints, if that has room.
+    pub fn allow(&self, labels: &Labels, taints: &[Taint]) -> bool {
+        let is_tolerated = |taint: &Taint| {
+            taint.effect == "PreferNoSchedule"
+                || self.tolerations.iter().any(|toleration| {
+                    (toleration.key.is_empty() || toleration.key == taint.key)
+                        && (toleration.effect.is_empty() || toleration.effect == taint.effect)
+                        && toleration.value.as_ref().is_none_or(|v| *v == taint.value)
+                })
+        };
+        taints.iter().all(is_tolerated)
+            && self.node_selector.matches(labels)
+            && (self.affinity.is_empty() || self.affinity.iter().any(|term| term.matches(labels)))
+    }
+}
+
 /// An empty key or effect stands for all, and so does a missing value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Toleration {

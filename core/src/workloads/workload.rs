@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::selector::Selector;
+use crate::topology::Needs;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum WorkloadKind {
@@ -33,6 +34,8 @@ pub struct Workload {
     pub strategy: Strategy,
     /// The pod template allows one node only.
     pub pins_node: bool,
+    /// The labels and taints that the pod template asks for or tolerates. It has no requests.
+    pub needs: Needs,
     /// The condition `ReplicaFailure` says that pods are being refused, as by a quota or a webhook.
     pub cannot_create_pods: bool,
 }

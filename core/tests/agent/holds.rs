@@ -223,3 +223,19 @@ fn other_tools_conventions_delay_a_pod_but_never_a_terminate() {
     assert_eq!(starts("Redeploy"), [287_000, 287_000, NEVER]);
     assert_eq!(starts("Terminate"), [0, 120_000, NEVER]);
 }
+
+#[test]
+fn a_pod_that_stops_late_is_offered_for_replacement_only_near_its_last_moment() {
+    let offers = |notice_ms| {
+        let precious = web("a", 0, 10).with(|w| w.pod.annotations.do_not_disrupt = true);
+        let case = Case::new("", [precious]).imds(0, [event("Reboot", notice_ms)]);
+        let run = case.run();
+        let pods = run.notices().filter_map(|notice| notice.pods.clone());
+        let mut offers =
+            Vec::from_iter(pods.flat_map(|pods| pods.into_values().map(|it| it.replace)));
+        offers.dedup();
+        offers
+    };
+    assert_eq!(offers(302_000), [false, true]);
+    assert_eq!(offers(32_000), [true]);
+}

@@ -57,6 +57,7 @@ async fn a_service_with_nowhere_to_go_stays_up_until_its_last_moment_and_stops_c
     site.run([
         stuck(Workload::deployment("model", 2)),
         stuck(Workload::stateful_set("cache", 2)),
+        stuck(Workload::stateful_set("sole", 1)),
         Workload::deployment("web", 2),
     ])
     .await;
@@ -71,13 +72,13 @@ async fn a_service_with_nowhere_to_go_stays_up_until_its_last_moment_and_stops_c
             .count()
     };
     doomed
-        .wait_until("three pods to wait for room", |node| {
-            waits_for_room(node) == 3
+        .wait_until("four pods to wait for room", |node| {
+            waits_for_room(node) == 4
         })
         .await;
     let (_, metrics) = doomed.agent().get("/metrics").await.unwrap();
     assert!(
-        metrics.contains(r#"lastcall_held_pods{reason="no-room"} 3"#),
+        metrics.contains(r#"lastcall_held_pods{reason="no-room"} 4"#),
         "{metrics}"
     );
     wait_for_event(&site.estate, "Held", "waits for a node with room").await;
@@ -100,7 +101,7 @@ async fn a_service_with_nowhere_to_go_stays_up_until_its_last_moment_and_stops_c
     };
     let (model, cache, web) = (asked("model"), asked("cache"), asked("web"));
     println!("asked to stop after: model {model:?}, cache {cache:?}, web {web:?}");
-    assert!(model[0] > secs(21) && cache[1] > secs(21));
+    assert!(model[0] > secs(21) && cache[1] > secs(21) && asked("sole")[0] > secs(21));
     assert!(
         cache[0] < model[0] && web[1] < model[0],
         "pods that can move, move"
