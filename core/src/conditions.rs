@@ -114,6 +114,15 @@ fn wanted(node: &Node, now: Timestamp) -> Vec<NodeCondition> {
         add(SHUTTING_DOWN, true, reason, message());
     }
     match notice.progress.as_ref().map(|it| (it.outcome, &it.items)) {
+        _ if node
+            .fence
+            .get()
+            .is_some_and(|it| it.cleared.is_some() && !node.ready) =>
+        {
+            let message = || format!("{}: the node is fenced", message());
+            add(DRAINING, false, reason, message());
+            add(DRAINED, true, reason, message());
+        }
         // The controller's own notice moves no pod until an agent takes it up.
         None if notice.source == Source::NodeEvent => {}
         None | Some((None, _)) => {

@@ -1,6 +1,7 @@
 //! Where each node stands, as `lastcall status` shows it. The JSON form is a released format.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -83,7 +84,11 @@ impl NodeStatus {
         let wait = |item: &ItemRecord| Wait {
             name: item.name.clone(),
             phase: item.phase.clone(),
-            why: why(item, hold(node, pod_uids.get(&item.name))),
+            why: why(
+                item,
+                hold(node, pod_uids.get(&item.name)),
+                notice.and_then(|it| it.started),
+            ),
         };
         Self {
             node: node.name.clone(),
@@ -167,6 +172,9 @@ fn drain(node: &Node, notice: &Notice) -> (State, String) {
     if node.ack.get().is_none_or(|ack| ack.id != notice.id) {
         parts.push("no ack".into());
     }
+    if !node.ready {
+        parts.push("the node is not Ready, so this may be stale".into());
+    }
     if notice.source.is_synthetic() {
         parts.insert(0, notice.source.to_string());
     }
@@ -179,7 +187,17 @@ fn hold(node: &Node, uid: Option<&String>) -> Option<HoldReason> {
     holds.pods.get(uid?).filter(|_| is_current)?.hold
 }
 
-fn why(item: &ItemRecord, hold: Option<HoldReason>) -> String {
+fn why(item: &ItemRecord, hold: Option<HoldReason>, started: Option<Timestamp>) -> String {
+    if let (None, Some(wait)) = (item.by, item.wait) {
+        let latest =
+            started.and_then(|at| at.checked_add(Duration::from_millis(wait.until_ms)).ok());
+        let latest = latest.map(|at| format!(", until {at:.0} at the latest"));
+        return format!(
+            "waits for {}{}",
+            wait.reason.in_words(),
+            latest.unwrap_or_default()
+        );
+    }
     match (item.by, hold, &item.note) {
         (Some(_), ..) => "stopping".into(),
         (_, Some(HoldReason::LastReady), _) => "held until its replacement is Ready".into(),
@@ -248,6 +266,7 @@ mod tests {
             {"name": "s/a", "by": "request"},
             {"name": "s/b"},
             {"name": "s/c", "note": "refused by its budget"},
+            {"name": "s/d", "wait": {"reason": "ack", "untilMs": 1000}},
         ]);
         let holds = json!({"id": "n", "pods": {"uid": {"hold": "last-ready"}}});
         let node = Node {
@@ -258,6 +277,14 @@ mod tests {
         let status = NodeStatus::of(&node, Agent::Ready, &[("s/b".into(), "uid".into())].into());
         let whys: Vec<_> = status.waits_for.iter().map(|wait| &wait.why).collect();
         let held = "held until its replacement is Ready";
-        assert_eq!(whys, ["stopping", held, "refused by its budget"]);
+        assert_eq!(
+            whys,
+            [
+                "stopping",
+                held,
+                "refused by its budget",
+                "waits for the ack"
+            ]
+        );
     }
 }

@@ -1,12 +1,16 @@
 //! What is known about one notice. Its JSON form is a released format.
 
 mod impact;
+mod subject;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 pub use self::impact::{Impact, ServiceImpact, WorkloadImpact};
-use crate::protocol::{Ack, AckResult, ItemRecord, Notice, Outcome, Reason, Source, StoppedBy};
+pub(crate) use self::subject::{fence_after, notice_of};
+use crate::protocol::{
+    Ack, AckResult, Fence, ItemRecord, Notice, Outcome, Reason, Source, StoppedBy,
+};
 
 /// Each notice is reported at its start and at its end, and by a controller once more with its impact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -25,6 +29,8 @@ pub enum Cutoff {
     NoticeRemoved,
     /// The deadline is long past.
     Silence,
+    /// The VM is proven off.
+    Fenced,
 }
 
 /// The report on one notice. docs/record.md describes the fields.
@@ -49,6 +55,8 @@ pub struct Record {
     pub problems: Vec<String>,
     pub items: Vec<Item>,
     pub omitted: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fence: Option<Fence>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub impact: Option<Impact>,
 }
@@ -103,6 +111,7 @@ impl Record {
             problems: progress.problems,
             items: progress.items.into_iter().map(Item::from).collect(),
             omitted: progress.omitted,
+            fence: None,
             impact: None,
         }
     }

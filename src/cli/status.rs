@@ -107,7 +107,10 @@ async fn follow(
             }
         }
         let statuses = fleet.statuses(kube).await;
-        let is_new = |status: &&NodeStatus| shown.get(&status.node) != Some(status);
+        let is_new = |status: &&NodeStatus| match (shown.get(&status.node), format) {
+            (Some(old), Output::Table) => !render::look_alike(old, status),
+            (old, _) => old != Some(status),
+        };
         let mut changed: Vec<_> = statuses.iter().filter(is_new).cloned().collect();
         let before = std::mem::replace(&mut shown, by_name(statuses));
         let deleted = before

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::impact::{Measurement, Scene};
 use crate::protocol::Node;
-use crate::record::Record;
+use crate::record::{Record, notice_of};
 use crate::time::{Alarm, Moment, Now};
 use crate::workloads::{Change, EndpointSlice, Fingerprint, Query, ServiceIndex};
 
@@ -82,14 +82,14 @@ impl ImpactLog {
 
     /// Begins to measure the node's notice, unless that has begun.
     pub fn present(&mut self, now: Moment, node: &Node, was_there_at_start: bool) {
-        let Some(notice) = node.notice.get() else {
+        let Some(notice) = notice_of(node) else {
             return;
         };
         let key = (node.name.clone(), notice.id.clone());
         self.entries.entry(key).or_insert_with(|| {
             let mut measurement = Measurement::begin(now, node, &notice.id);
             if was_there_at_start || !self.knows_endpoints {
-                measurement.mark_partial();
+                measurement.mark_late();
             }
             Entry {
                 measurement,
@@ -223,6 +223,7 @@ impl Entry {
             || alarm.reached(*ended + LONGEST_AFTER_END);
         is_over.then(|| Record {
             impact: Some(self.measurement.impact()),
+            fence: self.measurement.fence().or(record.fence.as_ref()).cloned(),
             ..(**record).clone()
         })
     }

@@ -13,7 +13,7 @@ use super::action::Action;
 use super::node_cache::NodeCache;
 use crate::protocol::{Node, Notice, Reason, Source};
 use crate::reconciler::wall_check;
-use crate::record::{Cutoff, Record, Stage};
+use crate::record::{Cutoff, Record, Stage, fence_after, notice_of};
 use crate::text::clip;
 use crate::time::{Alarm, Moment, Now};
 
@@ -54,10 +54,22 @@ fn key(node: &str, id: &str) -> String {
 }
 
 fn record(node: &Node) -> Option<Record> {
-    let notice = node.notice.get()?;
+    let notice = notice_of(node)?;
     Some(Record {
         pool: node.pool.clone(),
-        ..Record::from_notice(&node.name, notice, node.ack.get())
+        fence: fence_after(node, &notice).cloned(),
+        ..Record::from_notice(&node.name, &notice, node.ack.get())
+    })
+}
+
+/// Whether the agent has reported an outcome, or a fence has shown that it never will.
+fn has_ended(node: &Node) -> bool {
+    notice_of(node).is_some_and(|notice| {
+        notice
+            .progress
+            .as_ref()
+            .is_some_and(|p| p.outcome.is_some())
+            || fence_after(node, &notice).is_some_and(|fence| fence.cleared.is_some())
     })
 }
 
@@ -79,7 +91,7 @@ impl NoticeLog {
 
     /// Notes the notice that is on `node`, if there is one.
     pub fn present(&mut self, now: Moment, node: &Node) {
-        let Some(notice) = node.notice.get() else {
+        let Some(notice) = notice_of(node) else {
             return;
         };
         let entry = self
@@ -87,10 +99,7 @@ impl NoticeLog {
             .entry(key(&node.name, &notice.id))
             .or_insert_with(|| Entry::new(now));
         let summary = Some(NoticeSummary(notice.source, notice.reason, notice.deadline));
-        let is_over = notice
-            .progress
-            .as_ref()
-            .is_some_and(|p| p.outcome.is_some());
+        let is_over = has_ended(node);
         if entry.summary != summary || entry.gone.is_some() || (is_over && !entry.is_ended()) {
             self.due = Some(now);
         }
@@ -101,7 +110,7 @@ impl NoticeLog {
 
     /// Notes that a notice has left its Node. `node` is the last state that had it.
     pub fn gone(&mut self, now: Moment, node: &Node, cutoff: Cutoff) {
-        let notice = node.notice.get();
+        let notice = notice_of(node);
         let Some(entry) =
             notice.and_then(|notice| self.entries.get_mut(&key(&node.name, &notice.id)))
         else {
@@ -185,12 +194,11 @@ impl Entry {
         let Some(NoticeSummary(source, reason, deadline)) = self.summary else {
             return;
         };
-        let progress = node.and_then(|node| node.notice.get()?.progress.as_ref());
         let silent_at = deadline.checked_add(SignedDuration::try_from(SILENCE).unwrap_or_default());
         let is_over = match (self.gone, &self.last) {
             (Some(_), Some(last)) if last.cutoff != Some(Cutoff::NoticeRemoved) => true,
             (Some(gone), _) => alarm.reached(gone + MAY_REAPPEAR),
-            (None, _) if progress.is_some_and(|progress| progress.outcome.is_some()) => true,
+            (None, _) if node.is_some_and(has_ended) => true,
             (None, _) => {
                 alarm.reached(self.first_seen + SILENCE)
                     && silent_at.is_ok_and(|time| alarm.reached(wall_check(now, time)))
@@ -218,7 +226,8 @@ impl Entry {
         }
         if is_over {
             if record.outcome.is_none() {
-                record.cutoff.get_or_insert(Cutoff::Silence);
+                let fenced = record.fence.as_ref().map(|_| Cutoff::Fenced);
+                record.cutoff = fenced.or(record.cutoff).or(Some(Cutoff::Silence));
             }
             out.push(Action::Report(Stage::End, Box::new(record)));
             self.reported = Some(Stage::End);

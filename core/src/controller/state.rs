@@ -17,7 +17,7 @@ use crate::config::LoadBalancer;
 use crate::impact::Scene;
 use crate::protocol::{Node, Turn};
 use crate::reconciler::{Observation, Ticket};
-use crate::record::{Cutoff, Stage};
+use crate::record::{Cutoff, Stage, notice_of};
 use crate::replace::{Fleet, Replacer, Reply};
 use crate::time::{Alarm, Moment, Now};
 use crate::turns::Turns;
@@ -375,7 +375,7 @@ impl ControllerState {
             Some(old) => {
                 self.preemptions.look_for_agent(now, old);
                 self.turns.on_node(now, old);
-                let id = |node: &Node| node.notice.get().map(|notice| notice.id.clone());
+                let id = |node: &Node| notice_of(node).map(|notice| notice.id.clone());
                 if id(old) != id(&node) {
                     self.notice_log.gone(now, old, Cutoff::NoticeRemoved);
                 }

@@ -366,6 +366,8 @@ impl WatchedNode {
             self.vain_reads = self.vain_reads.saturating_add(1);
             match identity::identify(now, &self.node, report) {
                 Ok(vm) => self.new_vm = Some(Some(vm)),
+                // Azure can take a few seconds to know a new VM.
+                Err(_) if *report == VmReport::Missing && self.vain_reads == 1 => {}
                 Err(why) => self.problem(format!("the node could not be fenced: {why}")),
             }
             return;

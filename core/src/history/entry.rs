@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::protocol::{Ending, ItemRecord, Source};
+use crate::protocol::{Ending, Fence, ItemRecord, Source};
 use crate::record::Impact;
 
 const VERSION: u64 = 1;
@@ -33,6 +33,7 @@ pub struct Entry {
     pub items: Vec<ItemRecord>,
     #[serde(default)]
     pub omitted: usize,
+    pub fence: Option<Fence>,
     pub impact: Option<Impact>,
     /// The record as it was stored, with every field.
     #[serde(skip)]
@@ -94,6 +95,12 @@ impl Entry {
             if let Some(Value::Array(list)) = self.whole.pointer_mut(path) {
                 list.retain(|element| element["name"].as_str().is_some_and(is_in));
             }
+        }
+        if let Some(Value::Array(pods)) = self.whole.pointer_mut("/fence/pods") {
+            pods.retain(|pod| pod["namespace"] == namespace);
+        }
+        if let Some(fence) = &mut self.fence {
+            fence.pods.retain(|pod| pod.namespace == namespace);
         }
         self.items.retain(|item| is_in(&item.name));
         let Some(impact) = &mut self.impact else {

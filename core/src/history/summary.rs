@@ -67,10 +67,15 @@ impl Group {
             pool: None,
             notices: entries.len(),
             shortest_notice_ms: given.first().copied(),
-            median_notice_ms: given.get(given.len().saturating_sub(1) / 2).copied(),
+            median_notice_ms: median(&given),
             measured: noticed.len(),
             unnoticed: noticed.iter().filter(|noticed| !**noticed).count(),
             longest_dark_ms: services.map(|it| it.dark_ms).max().unwrap_or(0),
         }
     }
+}
+
+fn median(sorted: &[u64]) -> Option<u64> {
+    let upper = sorted.get(sorted.len() / 2)?;
+    Some(upper.midpoint(sorted[(sorted.len() - 1) / 2]))
 }

@@ -15,8 +15,9 @@ pub(super) fn trim(mut record: Value) -> Option<String> {
     clip_texts(&mut record);
     // The margin is for the digits of `omitted`, and for lists whose last element has no comma.
     let mut excess = (record.to_string().len() + 16).saturating_sub(RECORD_BYTES);
-    let steps: [(&str, IsDropped); 8] = [
+    let steps: [(&str, IsDropped); 9] = [
         ("/impact/services", |service| service["darkMs"] == 0),
+        ("/fence/pods", |_| true),
         ("/items", |item| item["verdict"] == "clean"),
         ("/impact/workloads", |it| !it["wholeMs"].is_null()),
         ("/problems", |_| true),

@@ -18,6 +18,8 @@ pub(super) struct Darkness {
     /// Endpoints stay ready for most of a minute after their VM has gone. That time was dark too,
     /// which is known only once the node is seen to be dead.
     overdue: Stretch,
+    /// When the node went, from a fence until the next sample has counted that.
+    node_went: Option<Moment>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -33,6 +35,7 @@ impl Darkness {
             sampled: now,
             dark: Stretch::default(),
             overdue: Stretch::default(),
+            node_went: None,
         }
     }
 
@@ -41,6 +44,10 @@ impl Darkness {
             state: State::Dark,
             ..Self::served(moment)
         }
+    }
+
+    pub fn node_went_at(&mut self, moment: Moment) {
+        self.node_went = Some(moment);
     }
 
     pub fn sample(&mut self, now: Moment, namespace: &str, name: &str, scene: &Scene) {
@@ -55,6 +62,25 @@ impl Darkness {
         }
         self.sampled = now;
         self.state = state(namespace, name, scene);
+        let Some(went) = self.node_went.take() else {
+            return;
+        };
+        let since_it_went = now.ms_since(went);
+        if self.state == State::Doomed(Doom::Overdue) && self.dark.from.is_none() {
+            // The Service has had no other endpoint since the VM went.
+            self.overdue = Stretch {
+                ms: since_it_went,
+                from: Some(went),
+            };
+        } else if self.overdue.from.is_some_and(|from| from < went) {
+            // The VM outlived its deadline, and served until it went.
+            let served = self.overdue.from.map_or(0, |from| went.ms_since(from));
+            let ms = self.overdue.ms.saturating_sub(served);
+            self.overdue = Stretch {
+                ms,
+                from: (ms > 0).then_some(went),
+            };
+        }
     }
 
     pub fn is_dark(&self) -> bool {

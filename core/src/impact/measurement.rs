@@ -1,5 +1,6 @@
 //! The measurement of one notice: who is affected, and when it is all over.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -7,8 +8,8 @@ use std::time::Duration;
 use super::darkness::Darkness;
 use super::recovery::{Recovery, possible_owners};
 use super::scene::{Doom, Scene};
-use crate::protocol::{Node, Notice, Source};
-use crate::record::{Impact, ServiceImpact, WorkloadImpact};
+use crate::protocol::{Fence, Node, Notice, Source};
+use crate::record::{Impact, ServiceImpact, WorkloadImpact, fence_after, notice_of};
 use crate::time::{Alarm, Moment, Now};
 use crate::workloads::{Cache, Fingerprint, Known, PodQueries, Query, WorkloadId};
 
@@ -33,7 +34,11 @@ pub struct Measurement {
     assigned: BTreeSet<String>,
     services: BTreeMap<(String, String), Darkness>,
     workloads: BTreeMap<WorkloadId, Recovery>,
+    /// The fence that followed the notice, as it was last seen.
+    fence: Option<Fence>,
     is_partial: bool,
+    /// The drain was under way before this replica could watch it.
+    is_late: bool,
 }
 
 struct NodePod {
@@ -56,7 +61,9 @@ impl Measurement {
             assigned: BTreeSet::new(),
             services: BTreeMap::new(),
             workloads: BTreeMap::new(),
+            fence: None,
             is_partial: false,
+            is_late: false,
         }
     }
 
@@ -67,6 +74,15 @@ impl Measurement {
     /// Says that some of the notice's time went unobserved.
     pub fn mark_partial(&mut self) {
         self.is_partial = true;
+    }
+
+    /// Says that the beginning went unobserved.
+    pub fn mark_late(&mut self) {
+        (self.is_partial, self.is_late) = (true, true);
+    }
+
+    pub fn fence(&self) -> Option<&Fence> {
+        self.fence.as_ref()
     }
 
     /// Follows a Service that had a ready endpoint on the node. It may have lost its last already.
@@ -81,7 +97,7 @@ impl Measurement {
         let node = (scene.node)(&self.node);
         let notice = self.notice(scene);
         self.has_notice = notice.is_some();
-        if let Some(notice) = notice {
+        if let Some(notice) = &notice {
             let head_start = notice
                 .started
                 .map(|at| now.at(self.began).wall.duration_since(at));
@@ -90,6 +106,9 @@ impl Measurement {
                 .unwrap_or_default();
             let is_real = notice.reason.ends_the_vm() && !notice.source.is_synthetic();
             self.end = is_real.then(|| now.moment_of(notice.deadline));
+            if let Some(fence) = node.and_then(|node| fence_after(node, notice)) {
+                self.fenced(now, fence);
+            }
         }
         let lives_on = |(uid, boot): &(String, String)| {
             node.is_some_and(|node| node.ready && node.uid == *uid && node.boot_id == *boot)
@@ -106,8 +125,20 @@ impl Measurement {
         scene.doomed.insert(Fingerprint::of(&self.node), doom);
     }
 
-    fn notice<'a>(&self, scene: &Scene<'a>) -> Option<&'a Notice> {
-        let notice = (scene.node)(&self.node)?.notice.get();
+    /// A fence says when the VM really went, which the deadline only foretold.
+    fn fenced(&mut self, now: Now, fence: &Fence) {
+        self.has_died = true;
+        let is_new = self.fence.replace(fence.clone()).is_none();
+        if is_new && !self.is_late {
+            let ago = Duration::try_from(now.wall.duration_since(fence.went)).unwrap_or_default();
+            for darkness in self.services.values_mut() {
+                darkness.node_went_at(now.mono - ago);
+            }
+        }
+    }
+
+    fn notice<'a>(&self, scene: &Scene<'a>) -> Option<Cow<'a, Notice>> {
+        let notice = notice_of((scene.node)(&self.node)?);
         notice.filter(|notice| notice.id == self.notice_id)
     }
 
@@ -116,7 +147,7 @@ impl Measurement {
             darkness.sample(now, namespace, name, scene);
         }
         self.read_pods(scene.cache);
-        self.assign_pods(self.notice(scene));
+        self.assign_pods(self.notice(scene).as_deref());
         self.choose_queries(scene);
         let cache = scene.cache;
         self.workloads.retain(|id, recovery| {
@@ -173,7 +204,9 @@ impl Measurement {
         let named = items
             .filter(|item| item.kind.is_pod())
             .map(|item| &item.name);
-        for name in taken.map(|(name, _)| name).chain(named) {
+        let removed = self.fence.iter().flat_map(|fence| &fence.pods);
+        let removed = Vec::from_iter(removed.map(|pod| format!("{}/{}", pod.namespace, pod.name)));
+        for name in taken.map(|(name, _)| name).chain(named).chain(&removed) {
             if self.assigned.len() < MOST_PODS && !self.assigned.contains(name) {
                 self.assigned.insert(name.clone());
                 let listed = pods
@@ -254,7 +287,9 @@ impl Measurement {
             name: format!("{}/{}", id.namespace, id.name),
             whole_ms: recovery.whole_since.map(started),
         };
-        let seen = self.workloads.iter().filter(|(_, it)| it.was_seen());
+        // A late measurement cannot tell when a workload that it found whole had become so.
+        let is_timed = |it: &Recovery| it.was_seen() && (it.was_seen_short() || !self.is_late);
+        let seen = self.workloads.iter().filter(|(_, it)| is_timed(it));
         let mut impact = Impact {
             services: self.services.iter().map(service).collect(),
             workloads: seen.map(workload).collect(),

@@ -14,6 +14,7 @@ pub(super) struct Recovery {
     pub query: Option<Query>,
     /// How many Ready pods it had on other nodes when it was first seen.
     elsewhere: Option<usize>,
+    was_short: bool,
     pub whole_since: Option<Moment>,
 }
 
@@ -31,7 +32,12 @@ impl Recovery {
         let before = *self.elsewhere.get_or_insert_with(elsewhere) + self.lost.len();
         let safe = ready.iter().filter(|pod| scene.is_safe(pod)).count();
         let is_whole = safe >= before.min(workload.replicas as usize);
+        self.was_short |= !is_whole;
         self.whole_since = is_whole.then(|| self.whole_since.unwrap_or(now));
+    }
+
+    pub fn was_seen_short(&self) -> bool {
+        self.was_short
     }
 
     pub fn was_seen(&self) -> bool {

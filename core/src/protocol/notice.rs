@@ -118,6 +118,8 @@ pub enum Source {
     Rehearsal,
     /// The controller, on a `PreemptScheduled` Event.
     NodeEvent,
+    /// The VM went with no notice, and was fenced. Only a record has this source.
+    Fence,
     /// A later release wrote a value that this one does not know.
     #[serde(other)]
     Unknown,

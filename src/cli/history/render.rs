@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use lastcall_core::history::{Entry, Group, Summary};
+use lastcall_core::protocol::Source;
 use lastcall_core::text::{clip, span, table};
 use lastcall_core::topology::{count, some_of};
 
@@ -11,7 +12,7 @@ const ID_CHARACTERS: usize = 8;
 
 pub fn text(entries: &[Entry], summary: &Summary) -> String {
     if entries.is_empty() {
-        return "No notice was found.\n".into();
+        return "No notice that has ended was found. `lastcall status` shows those that have not.\n".into();
     }
     let header = [
         "STARTED", "NODE", "ID", "REASON", "NOTICE", "OUTCOME", "HURT",
@@ -32,7 +33,7 @@ pub fn text(entries: &[Entry], summary: &Summary) -> String {
 }
 
 pub fn reason(entry: &Entry) -> String {
-    if entry.source.is_synthetic() {
+    if entry.source.is_synthetic() || entry.source == Source::Fence {
         format!("{} ({})", entry.reason, entry.source)
     } else {
         entry.reason.clone()

@@ -1,7 +1,8 @@
 //! Prints one record as what happened when.
 
+use jiff::Timestamp;
 use lastcall_core::history::Entry;
-use lastcall_core::protocol::ItemRecord;
+use lastcall_core::protocol::{Fence, ItemRecord, Source};
 use lastcall_core::record::{Impact, Item};
 use lastcall_core::text::{printable, table};
 use lastcall_core::topology::count;
@@ -22,6 +23,7 @@ pub fn text(entry: &Entry) -> String {
 
     let mut steps = drain_steps(entry);
     steps.extend(entry.items.iter().flat_map(item_steps));
+    steps.extend(entry.fence.iter().flat_map(|it| fence_steps(entry, it)));
     steps.extend(entry.impact.iter().flat_map(impact_steps));
     steps.sort_by_key(|(at, ..)| at.unwrap_or(u64::MAX));
     let mut rows = vec![["AT", "WHAT", "EVENT"].map(String::from).to_vec()];
@@ -56,6 +58,9 @@ pub fn text(entry: &Entry) -> String {
 }
 
 fn drain_steps(entry: &Entry) -> Vec<Step> {
+    if entry.source == Source::Fence {
+        return Vec::new();
+    }
     let step = |at, event| (at, "node".to_owned(), event);
     let outcome = entry.outcome.as_deref().unwrap_or("unknown");
     let cutoff = entry.cutoff.as_ref().map(|cutoff| format!(" ({cutoff})"));
@@ -78,7 +83,7 @@ fn item_steps(item: &ItemRecord) -> Vec<Step> {
         .grace
         .map(|seconds| format!(", with {seconds}s of grace"));
     let asked = format!(
-        "asked to stop in phase {}{}",
+        "first asked to stop in phase {}{}",
         item.phase,
         grace.unwrap_or_default()
     );
@@ -89,6 +94,24 @@ fn item_steps(item: &ItemRecord) -> Vec<Step> {
         .into_iter()
         .chain([(item.ended_ms, what, ended)])
         .collect()
+}
+
+fn fence_steps(entry: &Entry, fence: &Fence) -> Vec<Step> {
+    let at = |time: Timestamp| Some(time.duration_since(entry.time()).as_millis().max(0) as u64);
+    let proof = format!("fenced: the VM is proven {}", fence.state);
+    let mut steps = vec![
+        (at(fence.went), "node".into(), "last heartbeat".into()),
+        (at(fence.proven), "node".into(), proof),
+    ];
+    for pod in &fence.pods {
+        let what = format!("pod {}/{}", pod.namespace, pod.name);
+        let removed = fence.cleared.and_then(at);
+        steps.push((removed, what.clone(), "removed by the fence".into()));
+        // A pod's Ready condition is stamped in whole seconds.
+        let back = pod.back.map(|back| at(back).max(removed));
+        steps.extend(back.map(|back| (back, what, "Ready elsewhere".into())));
+    }
+    steps
 }
 
 fn impact_steps(impact: &Impact) -> Vec<Step> {

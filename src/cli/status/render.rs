@@ -46,6 +46,11 @@ pub fn changes(statuses: &[NodeStatus], now: Timestamp) -> String {
     table(&statuses.iter().map(timed).collect::<Vec<_>>())
 }
 
+/// Whether two statuses give the same line.
+pub fn look_alike(a: &NodeStatus, b: &NodeStatus) -> bool {
+    row(a, Timestamp::UNIX_EPOCH) == row(b, Timestamp::UNIX_EPOCH)
+}
+
 pub fn json_lines(statuses: &[NodeStatus]) -> String {
     statuses
         .iter()
@@ -61,7 +66,12 @@ fn with_header(header: &[&str], mut rows: Vec<Vec<String>>) -> String {
 fn row(status: &NodeStatus, now: Timestamp) -> Vec<String> {
     let left = status.deadline.map(|deadline| {
         let seconds = deadline.duration_since(now).as_secs();
-        u64::try_from(seconds).map_or("overdue".into(), |left| span(Duration::from_secs(left)))
+        let time = span(Duration::from_secs(seconds.unsigned_abs()));
+        if seconds < 0 {
+            format!("{time} overdue")
+        } else {
+            time
+        }
     });
     let names: Vec<_> = status.waits_for.iter().map(|wait| &wait.name).collect();
     let waits = match (names.len(), status.state) {

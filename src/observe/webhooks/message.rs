@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use lastcall_core::config::WebhookFormat;
+use lastcall_core::protocol::Source;
 use lastcall_core::record::{Cutoff, Impact, Record, Stage};
 use lastcall_core::text::{clip, printable, span};
 use serde_json::{Value, json};
@@ -43,7 +44,13 @@ pub fn headline(stage: Stage, record: &Record) -> String {
     if record.source.is_synthetic() {
         subject = format!("{subject} ({})", record.source);
     }
+    if record.source == Source::Fence {
+        subject = format!("{}: the VM's loss", record.node);
+    }
     if stage == Stage::Start {
+        if record.source == Source::Fence {
+            return format!("{subject} is proven, and came with no notice");
+        }
         return match record.notice_ms {
             Some(given) => format!("{subject} announced, with {} of notice", millis(given)),
             None => format!("{subject} announced for {:.0}", record.deadline),
@@ -60,6 +67,7 @@ pub fn headline(stage: Stage, record: &Record) -> String {
         (Some(Cutoff::NodeDeleted), _) => ", the Node was deleted first".into(),
         (Some(Cutoff::NoticeRemoved), _) => ", the notice was removed first".into(),
         (Some(Cutoff::Silence), _) => ", nothing was heard after the deadline".into(),
+        (Some(Cutoff::Fenced), _) => ", the VM is off and the node is fenced".into(),
         (None, Some(took)) => format!(", after {}", millis(took)),
         (None, None) => String::new(),
     };

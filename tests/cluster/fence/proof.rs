@@ -6,7 +6,7 @@ use lab::api::is_ready;
 use lab::cloud_provider::{OUT_OF_SERVICE, has_taint};
 use lab::estate::Workload;
 use lab::vm_loss::{AzureEstate, FENCE, Loss, Story, annotation};
-use lab::{marks, millis, secs, until};
+use lab::{eventually, marks, millis, secs, until};
 use serde_json::{Value, json};
 
 /// Kubernetes alone takes 50 s to notice, and then 6 min to detach the disk of a deleted Node.
@@ -32,6 +32,16 @@ fn time(value: &Value) -> jiff::Timestamp {
     value.as_str().unwrap().parse().unwrap()
 }
 
+/// The node's one record in the history, once it has its impact.
+async fn record_of(azure: &AzureEstate, node: &str) -> Value {
+    eventually("the record, with its impact", secs(45), async || {
+        let history = azure.estate.command(&["history", node, "-o", "json"]);
+        let history: Value = history.spawn().succeed(secs(60)).await.parse().unwrap();
+        Some(history["records"][0].clone()).filter(|record| record["impact"].is_object())
+    })
+    .await
+}
+
 pub async fn deallocated_and_started_again(azure: &AzureEstate) {
     let story = azure.story("deallocate", secs(5)).await;
     let doomed = &story.doomed;
@@ -49,6 +59,12 @@ pub async fn deallocated_and_started_again(azure: &AzureEstate) {
     assert!(time(&fence["went"]) < time(&fence["proven"]));
     assert!(time(&fence["went"]) < time(&fence["pods"][0]["back"]));
     assert!(has_taint(&node, OUT_OF_SERVICE) && marks::is_cordoned(&node));
+
+    let record = record_of(azure, &doomed.name).await;
+    assert_eq!(record["cutoff"], "fenced");
+    assert_eq!(record["fence"]["proven"], fence["proven"]);
+    let wait = ["wait", "--for=condition=Drained", "node", &doomed.name];
+    azure.estate.kubectl(&wait).await;
 
     // No agent runs on the new boot, so it is the controller that lifts the cordon.
     azure.arm.change_vm(&doomed.vm, |vm| vm.settle("running"));
@@ -106,6 +122,18 @@ pub async fn host_failure(azure: &AzureEstate) {
         .await;
     assert!(output.contains("fence lifted"), "{output}");
     assert!(annotation(&doomed.get().await, FENCE).is_none());
+
+    // The loss had no notice, and is on record even so. It counts from the last heartbeat.
+    let stays = site.apps_path("deployments", "stays");
+    azure.estate.delete(&stays).await;
+    let service = format!("/api/v1/namespaces/{}/services/stays", site.namespace);
+    azure.estate.delete(&service).await;
+    let record = record_of(azure, &doomed.name).await;
+    assert_eq!(record["source"], "fence");
+    let services = record["impact"]["services"].as_array().unwrap();
+    let web = services.iter().find(|it| it["name"] == "host/web").unwrap();
+    assert!(web["darkMs"].as_u64().unwrap() >= 20_000, "{record:#}");
+    assert_eq!(record["fence"]["pods"][0]["name"], "db-0");
 }
 
 /// No cloud provider looks after this node, so only lastcall could remove a taint.
