@@ -78,8 +78,10 @@ impl Drop for Wine {
     }
 }
 
-fn variables(prefix: &Path) -> [(&str, &str); 4] {
+fn variables(prefix: &Path) -> [(&str, &str); 5] {
     [
+        // Debian's Wine keeps its server's socket here, so all programs of one Windows must agree on it.
+        ("TMPDIR", prefix.to_str().unwrap()),
         ("WINEPREFIX", prefix.to_str().unwrap()),
         ("WINEDEBUG", "-all"),
         ("WINEDLLOVERRIDES", "mscoree,mshtml,winemenubuilder.exe="),
