@@ -87,9 +87,16 @@ impl Config {
     pub fn parse_values(bytes: &[u8], file_name: &str) -> Result<Self, ConfigError> {
         let read = |root: Node| {
             let config = take(&mut root.entries()?.iter().collect(), "config");
-            let missing = || KeyError::new(0, "has no `config` key; are these the chart's values?");
-            Self::from_tree(config.ok_or_else(missing)?.value.clone())
-                .map_err(|error| error.within("config"))
+            match config {
+                Some(config) => {
+                    Self::from_tree(config.value.clone()).map_err(|e| e.within("config"))
+                }
+                None if Self::from_tree(root.clone()).is_ok() => Err(KeyError::new(
+                    0,
+                    "has no `config` key; are these the chart's values?",
+                )),
+                None => Ok(Self::default()),
+            }
         };
         tree(bytes).and_then(read).map_err(|error| ConfigError {
             file: file_name.into(),

@@ -51,6 +51,9 @@ fn pair(text: &str) -> Result<(String, String), String> {
 pub(super) fn tag(text: &str) -> Result<(String, String), String> {
     let (name, value) = pair(text)?;
     let prefix = config::TAG_PREFIX;
+    let name = crate::cloud::gce::tag_name(&name)
+        .filter(|_| !name.contains('.'))
+        .unwrap_or(name);
     if !name.to_ascii_lowercase().starts_with(prefix) {
         return Err(format!("only tags that start with `{prefix}` are read"));
     }

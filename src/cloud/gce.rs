@@ -80,7 +80,7 @@ impl Gce {
 }
 
 /// An attribute's key can have no dot, so `lastcall_ack_holdFor` stands for `lastcall.ack.holdFor`.
-fn tag_name(key: &str) -> Option<String> {
+pub fn tag_name(key: &str) -> Option<String> {
     let name = key.replace('_', ".");
     name.to_ascii_lowercase()
         .starts_with(TAG_PREFIX)

@@ -82,17 +82,27 @@ impl AgentState {
             self.synthetic.end();
         }
         // The notice is simply written again while there is work to do, or if only the notice went.
-        let label = node.labels.get(DRAINING);
-        let keeps_own_label = label.is_some() && label == node.own_marks.labels.get(DRAINING);
-        if was_removed && !keeps_own_label && !self.has_work_to_finish() {
+        let keeps_marks = keeps_marks(node, removed);
+        if was_removed && !keeps_marks && !self.has_work_to_finish() {
             self.advisory.end();
         }
         if was_removed
             && !self.is_draining()
-            && !keeps_own_label
+            && !keeps_marks
             && let Some(removed) = removed
         {
             self.warnings.dismiss_events(&removed.event_ids);
         }
     }
+}
+
+/// Whether the label and the cordon have outlived the notice. Admission can refuse to add the label or
+/// to remove it, so the label alone does not tell.
+fn keeps_marks(node: &Node, removed: Option<&Notice>) -> bool {
+    let label = node.labels.get(DRAINING);
+    let has_label = label.is_some() && label == node.own_marks.labels.get(DRAINING);
+    let has_lost_one = removed.is_some_and(|Notice { added, .. }| {
+        (added.labels.contains_key(DRAINING) && !has_label) || (added.cordon && !node.unschedulable)
+    });
+    (has_label || (node.unschedulable && node.own_marks.cordon)) && !has_lost_one
 }

@@ -2,7 +2,7 @@
 //!
 //! A workload that is known to ignore the cordon is stopped once. Any other may only have been quicker
 //! than the cordon, so its replacement is evicted too, once the cordon is there. If it then comes back
-//! again, it is left alone, whatever the reason.
+//! again, it is left alone, whatever the reason, unless someone had lifted the cordon meanwhile.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -27,6 +27,9 @@ pub struct LoopGuard {
     replacements: BTreeSet<String>,
     /// The workloads whose further pods are left alone.
     stopped_once: BTreeSet<String>,
+    /// Those of them that are known to ignore the cordon.
+    pinned: BTreeSet<String>,
+    was_cordoned: bool,
     waves: u32,
     last_wave: Option<Moment>,
 }
@@ -48,6 +51,18 @@ impl LoopGuard {
         }
     }
 
+    /// A pod that gets in while the cordon is lifted does not show that its workload ignores cordons.
+    pub fn follow_cordon(&mut self, is_cordoned: bool) {
+        if std::mem::replace(&mut self.was_cordoned, is_cordoned) && !is_cordoned {
+            self.replacements.clear();
+            let mut pardoned = self
+                .stopped_once
+                .extract_if(.., |it| !self.pinned.contains(it))
+                .collect();
+            self.evicted.append(&mut pardoned);
+        }
+    }
+
     pub fn on_taken_on(&mut self, now: Moment, pod: &Pod) {
         self.let_go.remove(&pod.uid);
         if !self.taken_on.insert(pod.uid.clone()) {
@@ -63,6 +78,8 @@ impl LoopGuard {
 
     pub fn on_evicted(&mut self, pod: &Pod) {
         let workload = workload_of(pod);
+        self.pinned
+            .extend(pod.ignores_cordon.then(|| workload.clone()));
         if pod.ignores_cordon || self.replacements.contains(&pod.uid) {
             self.stopped_once.insert(workload.clone());
         }

@@ -138,6 +138,9 @@ impl Items {
 
     fn add_pods(&mut self, now: Moment, started: Now, seen: &Observed, scope: &Scope) {
         self.exempt.clear();
+        if let Some(node) = &seen.node {
+            self.loop_guard.follow_cordon(node.unschedulable);
+        }
         for pod in seen.pods.values() {
             if self.has_pod(pod) {
                 continue;

@@ -36,6 +36,17 @@ fn a_pinned_workload_is_stopped_once_and_any_other_twice() {
 }
 
 #[test]
+fn a_pod_that_gets_in_while_the_cordon_is_lifted_is_evicted_each_time() {
+    let replica = |name| pod(name, 0, 30, 0).with(|w| w.pod.owner = Some("web".into()));
+    let mut case = Case::new("", [replica("a")]).preempt(32_000);
+    for (at, name) in [(5000, "b"), (10_000, "c")] {
+        let uncordon = Cue::Edit(|node| node.unschedulable = false);
+        case = case.at(at, uncordon).at(at, Cue::Schedule(replica(name)));
+    }
+    assert!(!case.run().starts(["a", "b", "c"]).contains(&NEVER));
+}
+
+#[test]
 fn without_a_cordon_a_replacement_is_left_running_and_reported() {
     let case = Case::new("ack: {required: false}", [returning()]);
     let run = terminate(case.with(|case| case.read_only_node = true)).run();

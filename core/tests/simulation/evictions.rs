@@ -18,6 +18,9 @@ pub struct SentInDrain {
     pub superseded: BTreeSet<String>,
     /// The agent has seen its Node cordoned, or gone.
     pub has_seen_cordon: bool,
+    /// How often it has seen the cordon lifted, and whether it last saw it in place.
+    pub cordons_lifted: usize,
+    saw_cordon_last: bool,
     pub has_begun: bool,
 }
 
@@ -81,7 +84,10 @@ impl World {
         let agent = self.vms[vm].agent.as_mut().unwrap();
         if agent.machine.deadline().is_some() {
             agent.sent.has_begun = true;
-            agent.sent.has_seen_cordon |= agent.sees_cordon();
+            let sees_cordon = agent.sees_cordon();
+            agent.sent.has_seen_cordon |= sees_cordon;
+            let saw_cordon = std::mem::replace(&mut agent.sent.saw_cordon_last, sees_cordon);
+            agent.sent.cordons_lifted += usize::from(saw_cordon && !sees_cordon);
         } else if agent.sent.has_begun {
             agent.sent = SentInDrain {
                 superseded: agent.in_flight.iter().map(|r| r.uid.clone()).collect(),

@@ -12,7 +12,7 @@ pub(super) fn metadata(found: &mut Findings, imds: &ImdsFacts, api: Option<&ApiF
     if let Some(why) = &imds.events_error {
         found.add(
             FindingKind::ImdsUnreachable,
-            format!("no eviction or maintenance will be heard of: {why}"),
+            format!("an eviction or maintenance may go unheard: {why}"),
             format!("check that the cloud is {}, or set --cloud; run on the host's network, with no firewall rule against the metadata service; on Azure a VM's first request can take two minutes", imds.cloud),
         );
     }

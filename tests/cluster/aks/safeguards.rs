@@ -62,6 +62,10 @@ async fn a_drain_is_cordoned_acked_recorded_and_restored_and_a_dead_node_is_free
         history["records"][0]["node"] == doomed.name
     })
     .await;
+    let removal = ["annotate", "node", &doomed.name, "lastcall/notice-"];
+    estate.kubectl(&removal).await;
+    doomed.drained().await;
+    assert!(marks::is_cordoned(&doomed.get().await));
     doomed.cancel(&notice);
     doomed.wait_until("the restore", marks::is_unmarked).await;
 

@@ -93,7 +93,7 @@ impl World {
             return;
         };
         let name = &pod.name;
-        let deserves_another = earlier == 1 && !pod.ignores_cordon;
+        let deserves_another = earlier <= 1 + agent.sent.cordons_lifted && !pod.ignores_cordon;
         assert!(deserves_another, "[eviction loop] {name} came back again");
         let is_cordoned = agent.sent.has_seen_cordon || agent.sees_cordon();
         assert!(is_cordoned, "[eviction loop] {name} goes before the cordon");
