@@ -10,7 +10,7 @@ CHECKERS=$LAB_CACHE/checkers
 PROMTOOL=$LAB_CACHE/promtool
 RUST_WITH_SOURCE=$LAB_CACHE/rust-1.95
 PATH=$TOOLS/bin:$CARGO_DEB/bin:$CHECKERS/bin:$PROMTOOL/bin:$PATH:/usr/sbin:/sbin
-export ROOT LAB_CACHE
+export ROOT LAB_CACHE RUST_WITH_SOURCE
 
 # The guest's directory is named after its recipe, so a changed recipe builds a new one.
 guest_dir() {
