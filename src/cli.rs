@@ -18,7 +18,6 @@ mod service;
 mod status;
 mod style;
 
-use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -151,19 +150,11 @@ async fn run(command: Command) -> anyhow::Result<Verdict> {
         Command::Config(args) => config::run(args).await,
         Command::Doctor(args) => doctor::run(args).await,
         Command::Restore(args) => restore::run(args).await,
-        Command::Service(args) => service::run(args, agent_with),
+        Command::Service(args) => service::run(args).await,
         Command::Completions(args) => completions::completions(args),
         Command::Man(args) => completions::man(args),
         Command::Controller(args) => controller::run(args).await,
     }
-}
-
-/// Checks the flags of `lastcall agent`, and gives what runs it with them.
-fn agent_with(flags: &[OsString]) -> anyhow::Result<service::Work> {
-    let words = ["lastcall", "agent"].map(OsString::from);
-    let cli = Cli::try_parse_from(words.iter().chain(flags))
-        .context("the agent would refuse its flags")?;
-    Ok(Box::new(move || execute(cli.command)))
 }
 
 fn start_logging(format: logging::Format) -> logging::Guard {

@@ -69,8 +69,8 @@ agent:
 # A second DaemonSet, of HostProcess pods, for Windows nodes. It takes the rest of its values from `agent`.
 windows:
   enabled: false
-  # Empty means the repository of `image`, and its tag with -windows added.
-  image: {repository: "", tag: ""}
+  # Empty means the repository of `image`, and its tag with -windows added. A digest replaces the tag.
+  image: {repository: "", tag: "", digest: ""}
   # Install a service on each node that holds shutdowns for the agent. An uninstall leaves it there.
   holdShutdowns: false
   nodeSelector:

@@ -70,6 +70,20 @@ pub struct Args {
     log_format: logging::Format,
 }
 
+impl Args {
+    /// Finds what would keep a service with these flags from starting.
+    pub(super) async fn check_for_service(&self) -> anyhow::Result<()> {
+        super::check_standalone(self.standalone)?;
+        self.on_bad_config.load(self.config.as_deref())?;
+        self.cloud.url()?;
+        anyhow::ensure!(
+            self.cluster.kubeconfig.is_some(),
+            "a service does not have your KUBECONFIG; give --kubeconfig FILE after `--`"
+        );
+        self.cluster.connect().await.map(drop)
+    }
+}
+
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let _log = super::start_logging(args.log_format);
     super::check_standalone(args.standalone)?;

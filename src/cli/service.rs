@@ -1,15 +1,15 @@
 //! `lastcall service`: the Windows service.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use clap::ValueEnum;
+use clap::{Parser, ValueEnum};
 
-use super::{Verdict, print};
+use super::{Command, Verdict, agent, print};
 use crate::os::service;
 
 /// Runs the agent, and gives its exit status.
-pub type Work = Box<dyn FnOnce() -> u8 + Send>;
+type Work = Box<dyn FnOnce() -> u8 + Send>;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,6 +21,11 @@ pub struct Args {
     /// After `--`, the flags of `lastcall agent`, with full paths
     #[arg(last = true)]
     flags: Vec<OsString>,
+    // These two are global flags, which would otherwise be accepted here and then be lost.
+    #[arg(long, hide = true)]
+    kubeconfig: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    context: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -32,18 +37,36 @@ enum Action {
     Run,
 }
 
-pub fn run(
-    args: Args,
-    agent_with: fn(&[OsString]) -> anyhow::Result<Work>,
-) -> anyhow::Result<Verdict> {
-    let agent = (!args.hold_only)
-        .then(|| agent_with(&args.flags))
-        .transpose()?;
+/// The flags of `lastcall agent`, as the service has them.
+#[derive(Parser)]
+#[command(name = "lastcall service install --", no_binary_name = true)]
+struct AgentFlags {
+    #[command(flatten)]
+    args: agent::Args,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<Verdict> {
+    anyhow::ensure!(
+        args.kubeconfig.is_none() && args.context.is_none(),
+        "--kubeconfig and --context are flags of the agent; give them after `--`"
+    );
+    let agent = (!args.hold_only).then(|| match AgentFlags::try_parse_from(&args.flags) {
+        Ok(flags) => flags.args,
+        Err(error) => error.exit(),
+    });
     match args.action {
-        Action::Run => service::run(agent)?,
+        Action::Run => {
+            service::run(agent.map(|agent| -> Work {
+                Box::new(|| super::execute(Command::Agent(agent.into())))
+            }))?
+        }
         Action::Uninstall => print(&service::uninstall()?),
         Action::Install => {
-            check_files(&args.flags)?;
+            // An earlier service is still running, and must not be replaced by one that cannot start.
+            if let Some(agent) = agent.filter(|_| service::IS_SUPPORTED) {
+                check_files(&args.flags)?;
+                agent.check_for_service().await?;
+            }
             let last = if args.hold_only { "--hold-only" } else { "--" };
             let words = ["service", "run", last].map(OsString::from);
             print(&service::install(
@@ -61,7 +84,7 @@ fn check_files(flags: &[OsString]) -> anyhow::Result<()> {
     for [flag, path] in words.array_windows() {
         let is_file = || Path::new(path).is_absolute() && Path::new(path).is_file();
         if matches!(*flag, "--config" | "--kubeconfig") && !is_file() {
-            anyhow::bail!("{flag} {path:?}: give the full path of a file that exists");
+            anyhow::bail!("{flag} {path}: give the full path of a file that exists");
         }
     }
     Ok(())

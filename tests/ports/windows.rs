@@ -181,6 +181,25 @@ async fn as_a_service() {
         .await;
     assert!(timeout.contains(&format!("{:#x}", 200_000)), "{timeout}");
 
+    // An upgrade that could not start leaves the running service alone.
+    std::fs::write(wine.drive_c("typo.yaml"), "margn: 3s").unwrap();
+    for (flags, cause) in [
+        (&["--config", r"C:\typo.yaml"][..], "margn"),
+        (&[], "--kubeconfig"),
+    ] {
+        let install = [
+            &lastcall(),
+            "service",
+            "install",
+            "--",
+            "--imds-url",
+            "http://127.0.0.1:1",
+        ];
+        let refused = wine.command(&[&install, flags].concat()).spawn();
+        assert!(!refused.wait(SOON).await.success());
+        assert!(refused.output().contains(cause), "{}", refused.output());
+    }
+
     story.is_drained_and_restored().await;
     wine.boot.wait_for_log("marked the node", SOON).await;
     wine.run(&["sc", "stop", "lastcall"]).await;

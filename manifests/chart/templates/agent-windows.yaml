@@ -5,6 +5,9 @@
 {{- $own := $windows.image | default dict }}
 {{- $tag := $own.tag | default (printf "%s-windows" (toString (.Values.image.tag | default .Chart.AppVersion))) }}
 {{- $image := printf "%s:%s" ($own.repository | default .Values.image.repository) (toString $tag) }}
+{{- if $own.digest }}
+{{- $image = printf "%s@%s" ($own.repository | default .Values.image.repository) $own.digest }}
+{{- end }}
 {{- /* containerd 1.7 mounts a HostProcess container's image here. */}}
 {{- $program := `C:\hpc\lastcall.exe` }}
 apiVersion: apps/v1

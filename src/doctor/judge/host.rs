@@ -27,7 +27,7 @@ pub(super) fn shutdown(
         ShutdownFacts::Service(Err(why)) => found.add(
             FindingKind::ServiceMissing,
             format!("a shutdown will not wait for a drain: {why}"),
-            "run `lastcall service install`, or set the chart's windows.holdShutdowns",
+            "run `lastcall service install`, or set the chart's windows.holdShutdowns; if the service is installed, no agent may be running at all, and the Application event log says why",
         ),
         ShutdownFacts::Service(Ok(state)) if state.holders == 0 => found.add(
             FindingKind::LockNotHeld,

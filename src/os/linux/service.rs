@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+pub const IS_SUPPORTED: bool = false;
 const REFUSAL: &str = "this command is for Windows; on Linux the .deb installs lastcall.service";
 
 pub fn install(_arguments: Vec<OsString>) -> anyhow::Result<String> {

@@ -24,6 +24,7 @@ use self::holder::Holder;
 pub use self::install::{install, uninstall};
 use super::{NAME, log, signals};
 
+pub const IS_SUPPORTED: bool = true;
 /// Once a shutdown may go on, the agent gets this long to send its last Events.
 const LAST_WORDS: Duration = Duration::from_secs(3);
 /// Windows takes a stopping service for hung unless it reports progress this often.

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -15,7 +16,7 @@ use windows_service::service::{
 use windows_service::service_manager::{ServiceManager, ServiceManagerAccess};
 
 use super::preshutdown;
-use crate::os::windows::{NAME, log};
+use crate::os::windows::{NAME, log, pipe};
 
 /// The timeout until an agent gives its `shutdownDelay`. It is that of the chart and the .deb.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(90);
@@ -47,6 +48,9 @@ pub fn install(arguments: Vec<OsString>) -> anyhow::Result<String> {
         account_name: None,
         account_password: None,
     };
+    let replaced = earlier
+        .as_ref()
+        .map_or("", |_| " It replaces the earlier one, and its flags.");
     let service = match earlier {
         Some(service) => service.change_config(&info).map(|()| service),
         None => manager.create_service(&info, ServiceAccess::ALL_ACCESS),
@@ -58,33 +62,36 @@ pub fn install(arguments: Vec<OsString>) -> anyhow::Result<String> {
         .start::<&str>(&[])
         .context("cannot start the service")?;
     sleep(START_TIME);
-    if service.query_status()?.current_state == ServiceState::Stopped {
+    let has_no_pipe = fs::File::open(pipe::PATH).is_err_and(|e| e.kind() == ErrorKind::NotFound);
+    if has_no_pipe || service.query_status()?.current_state == ServiceState::Stopped {
         bail!(
             "the service is installed, but it stopped at once; the Application event log says why"
         );
     }
     Ok(format!(
-        "The service {NAME} is running from {}.\n",
+        "The service {NAME} is running from {}.{replaced}\n",
         program.display()
     ))
 }
 
 pub fn uninstall() -> anyhow::Result<String> {
-    let Some(service) = open(&manager()?)? else {
-        return Ok(format!("There is no service {NAME}.\n"));
-    };
-    stop(&service)?;
-    service.delete().context("cannot delete the service")?;
+    // A service that `sc delete` removed has left the rest behind.
+    if let Some(service) = open(&manager()?)? {
+        stop(&service)?;
+        service.delete().context("cannot delete the service")?;
+    }
     preshutdown::leave_order().context("cannot change PreshutdownOrder")?;
     let _ = log::remove_source();
     let program = installed_program()?;
     // A program cannot delete the file that it runs from.
     let left = match once_it_has_exited(|| fs::remove_file(&program)) {
-        Ok(()) => String::new(),
-        Err(_) => format!(" Delete {} yourself.", program.display()),
+        Err(_) if program.exists() => format!(" Delete {} yourself.", program.display()),
+        _ => String::new(),
     };
     let _ = program.parent().map(fs::remove_dir);
-    Ok(format!("Removed the service {NAME}.{left}\n"))
+    Ok(format!(
+        "The service {NAME} is removed.{left} If this node is still cordoned, run `lastcall restore NODE`.\n"
+    ))
 }
 
 fn manager() -> anyhow::Result<ServiceManager> {
@@ -121,7 +128,13 @@ fn configure(service: &Service) -> windows_service::Result<()> {
 
 fn stop(service: &Service) -> anyhow::Result<()> {
     let began = Instant::now();
+    let mut has_said_why = false;
     loop {
+        if began.elapsed() > START_TIME && !std::mem::replace(&mut has_said_why, true) {
+            let why =
+                "Waiting for the service to stop. It first finishes any drain that is under way.";
+            let _ = writeln!(std::io::stderr(), "{why}");
+        }
         match service.query_status()?.current_state {
             ServiceState::Stopped => return Ok(()),
             _ if began.elapsed() > STOP_TIME => {
