@@ -55,7 +55,8 @@ async fn it_removes_what_lastcall_added_and_names_what_stays() {
     );
     assert!(marks::is_cordoned(&get("refused").await));
 
-    proxy.fail("PATCH", "/nodes/refused", 403, 1);
+    // A refused write is sent once more, without its labels and taints.
+    proxy.fail("PATCH", "/nodes/refused", 403, 2);
     let said = restore(&proxy.kubeconfig(), &["--all"], 1).await;
     for text in [
         "refused: not restored",

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::survey::{Case, Fleet};
+use crate::protocol::HoldReason;
 use crate::workloads::Service;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +56,8 @@ impl<'a> Withdrawals<'a> {
                 granted.all
             };
             if spent >= budget.allowed {
-                let takes_turns = granted.to_be_stopped > 0 && case.is_to_be_stopped();
+                let is_behind = granted.to_be_stopped > 0 || is_queued(case);
+                let takes_turns = is_behind && case.is_to_be_stopped();
                 return if takes_turns {
                     Grant::Queued
                 } else {
@@ -71,6 +73,13 @@ impl<'a> Withdrawals<'a> {
         }
         Grant::Given
     }
+}
+
+/// A pod keeps its place until its grant. If it were let go when the pod ahead had gone, its eviction
+/// and the next pod's withdrawal could both spend the one disruption that the budget then allows.
+fn is_queued(case: &Case) -> bool {
+    let hold = case.standing_advice().and_then(|advice| advice.hold);
+    hold == Some(HoldReason::Budget) && !case.pod.is_released()
 }
 
 fn can_spare(service: &Service, case: &Case, fleet: &Fleet) -> bool {
