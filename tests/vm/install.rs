@@ -14,7 +14,11 @@ const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/chart");
 
 #[tokio::test]
 async fn upgrades_and_an_uninstall_leave_nothing_and_the_unit_takes_over() {
-    let config = json!({"taint": true, "extraLabels": {"example.com/going": "yes"}});
+    // The controller's pod has no other node to go to, and would wait for one until its last moment.
+    let config = json!({
+        "taint": true, "extraLabels": {"example.com/going": "yes"},
+        "events": {"reboot": {"maxHold": "0s"}},
+    });
     let mut stage = Stage::start(crate::lastcall(), config).await;
     stage.run([stage.workloads.pod("first", secs(6))]).await;
     stage.controller = None;

@@ -207,7 +207,9 @@ impl State {
             stops.len() - 1
         };
 
-        let needs = annotated(&pod, NEEDS);
+        // A Pending pod has no container to wait for.
+        let has_started = pod["status"]["phase"] != "Pending";
+        let needs = annotated(&pod, NEEDS) * u32::from(has_started);
         sleep(needs.min(secs(grace))).await;
         let (code, reason, phase) = if needs <= secs(grace) {
             (0, "Completed", "Succeeded")

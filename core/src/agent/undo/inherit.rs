@@ -118,8 +118,15 @@ impl UndoStack {
     }
 
     fn was_undone(&self, notice_id: &str, name: &str) -> bool {
+        // A run that has been undone gives way to the task's next run, which names only later drains.
+        let was_run_again = || {
+            self.journal
+                .runs()
+                .iter()
+                .any(|run| run.name == name && !run.settled)
+        };
         let last = self.recorded(notice_id, name).pop();
-        last.is_some_and(|run| run.undone)
+        last.map_or_else(was_run_again, |run| run.undone)
     }
 
     fn recorded(&self, notice_id: &str, name: &str) -> Vec<TaskRun> {
