@@ -97,9 +97,14 @@ impl Cluster {
             "--enable-admission-plugins=NodeRestriction".into(),
             "--kubelet-preferred-address-types=InternalIP".into(),
             "--allow-privileged".into(),
-            // With an etcd as old as 3.4, this only times out and fills the log.
-            "--feature-gates=SizeBasedListCostEstimate=false".into(),
         ];
+        // With an etcd as old as 3.4, this feature only times out and fills the log. It came with 1.34.
+        if std::env::var("LAB_KUBERNETES")
+            .ok()
+            .is_none_or(|version| version.as_str() >= "1.34")
+        {
+            api_server_args.push("--feature-gates=SizeBasedListCostEstimate=false".into());
+        }
         api_server_args.extend(flags);
         if controllers != Controllers::All {
             // No controller would lift the taint or the finalizers that these add.
