@@ -119,7 +119,9 @@ impl Traffic {
                 "/api/v1/namespaces/default/pods/{APP}?gracePeriodSeconds=0"
             ))
             .await;
-        stage.run([web(stage, secs(1))]).await;
+        // Another node may be open by now.
+        let on_the_vm = serde_json::json!({"spec": {"nodeName": NODE}});
+        stage.run([web(stage, secs(1)).set(on_the_vm)]).await;
         let agents = format!("/api/v1/namespaces/lastcall/pods?fieldSelector=spec.nodeName={NODE}");
         until("the agent to be gone", secs(120), async || {
             cluster.list(&agents).await.is_empty()
