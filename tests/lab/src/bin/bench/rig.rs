@@ -177,7 +177,10 @@ impl Rig {
 /// The first accepted eviction of each pod, in the order answered.
 pub fn first_accepted(evictions: &[Entry]) -> Vec<&Entry> {
     let mut seen = std::collections::HashSet::new();
-    let accepted = evictions.iter().filter(|entry| entry.status == 201);
+    // The agent hangs up on a slow request once it sees the pod stopping, which is audited as 504.
+    let accepted = evictions
+        .iter()
+        .filter(|entry| matches!(entry.status, 201 | 504));
     accepted.filter(|entry| seen.insert(&entry.uri)).collect()
 }
 
