@@ -50,10 +50,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         args.kubeconfig.is_none() && args.context.is_none(),
         "--kubeconfig and --context are flags of the agent; give them after `--`"
     );
-    let agent = (!args.hold_only).then(|| match AgentFlags::try_parse_from(&args.flags) {
-        Ok(flags) => flags.args,
-        Err(error) => error.exit(),
-    });
+    let agent = (!args.hold_only).then(|| AgentFlags::parse_from(&args.flags).args);
     match args.action {
         Action::Run => {
             service::run(agent.map(|agent| -> Work {

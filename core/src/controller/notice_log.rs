@@ -63,14 +63,12 @@ fn record(node: &Node) -> Option<Record> {
 }
 
 /// Whether the agent has reported an outcome, or a fence has shown that it never will.
-fn has_ended(node: &Node) -> bool {
-    notice_of(node).is_some_and(|notice| {
-        notice
-            .progress
-            .as_ref()
-            .is_some_and(|p| p.outcome.is_some())
-            || fence_after(node, &notice).is_some_and(|fence| fence.cleared.is_some())
-    })
+fn has_ended(node: &Node, notice: &Notice) -> bool {
+    notice
+        .progress
+        .as_ref()
+        .is_some_and(|p| p.outcome.is_some())
+        || fence_after(node, notice).is_some_and(|fence| fence.cleared.is_some())
 }
 
 impl NoticeLog {
@@ -99,7 +97,7 @@ impl NoticeLog {
             .entry(key(&node.name, &notice.id))
             .or_insert_with(|| Entry::new(now));
         let summary = Some(NoticeSummary(notice.source, notice.reason, notice.deadline));
-        let is_over = has_ended(node);
+        let is_over = has_ended(node, &notice);
         if entry.summary != summary || entry.gone.is_some() || (is_over && !entry.is_ended()) {
             self.due = Some(now);
         }
@@ -195,10 +193,11 @@ impl Entry {
             return;
         };
         let silent_at = deadline.checked_add(SignedDuration::try_from(SILENCE).unwrap_or_default());
+        let is_concluded = |node: &Node| notice_of(node).is_some_and(|it| has_ended(node, &it));
         let is_over = match (self.gone, &self.last) {
             (Some(_), Some(last)) if last.cutoff != Some(Cutoff::NoticeRemoved) => true,
             (Some(gone), _) => alarm.reached(gone + MAY_REAPPEAR),
-            (None, _) if node.is_some_and(has_ended) => true,
+            (None, _) if node.is_some_and(is_concluded) => true,
             (None, _) => {
                 alarm.reached(self.first_seen + SILENCE)
                     && silent_at.is_ok_and(|time| alarm.reached(wall_check(now, time)))

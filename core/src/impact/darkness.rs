@@ -72,10 +72,9 @@ impl Darkness {
                 ms: since_it_went,
                 from: Some(went),
             };
-        } else if self.overdue.from.is_some_and(|from| from < went) {
+        } else if let Some(from) = self.overdue.from.filter(|from| *from < went) {
             // The VM outlived its deadline, and served until it went.
-            let served = self.overdue.from.map_or(0, |from| went.ms_since(from));
-            let ms = self.overdue.ms.saturating_sub(served);
+            let ms = self.overdue.ms.saturating_sub(went.ms_since(from));
             self.overdue = Stretch {
                 ms,
                 from: (ms > 0).then_some(went),
