@@ -35,6 +35,21 @@ pub const MAX_FILE_BYTES: usize = 256 * 1024;
 /// Only the VM's tags whose names start with this are settings.
 pub const TAG_PREFIX: &str = "lastcall.";
 
+/// The other top-level keys of the chart's values.
+const CHART_KEYS: &[&str] = &[
+    "global",
+    "image",
+    "logFormat",
+    "agent",
+    "windows",
+    "controller",
+    "spareRoom",
+    "admissionPolicy",
+    "uninstallHook",
+    "monitoring",
+    "createNamespace",
+];
+
 /// A config file that is valid throughout. Two are equal if they give the same settings to every
 /// node.
 #[derive(Clone, Debug, Default)]
@@ -86,14 +101,14 @@ impl Config {
     /// Parses the key `config` of a Helm values file.
     pub fn parse_values(bytes: &[u8], file_name: &str) -> Result<Self, ConfigError> {
         let read = |root: Node| {
-            let config = take(&mut root.entries()?.iter().collect(), "config");
-            match config {
-                Some(config) => {
-                    Self::from_tree(config.value.clone()).map_err(|e| e.within("config"))
-                }
-                None if Self::from_tree(root.clone()).is_ok() => Err(KeyError::new(
-                    0,
-                    "has no `config` key; are these the chart's values?",
+            let entries = root.entries()?;
+            if let Some(config) = take(&mut entries.iter().collect(), "config") {
+                return Self::from_tree(config.value.clone()).map_err(|e| e.within("config"));
+            }
+            match entries.iter().find(|it| !CHART_KEYS.contains(&&*it.key)) {
+                Some(stray) => Err(KeyError::new(
+                    stray.line,
+                    "has no `config` key, and this key is not the chart's; are these the chart's values?",
                 )),
                 None => Ok(Self::default()),
             }

@@ -13,7 +13,6 @@ mod dark_services;
 mod index;
 mod objects;
 mod refusals;
-mod selector_index;
 mod startup;
 #[cfg(test)]
 mod tests;

@@ -18,6 +18,7 @@ pub mod history;
 pub mod impact;
 pub mod journal;
 pub mod maintenance_window;
+pub mod name;
 pub mod pod;
 pub mod pod_preferences;
 pub mod protocol;

@@ -1,5 +1,8 @@
 //! Kubernetes label selectors, in kubectl's text form and in the API's object form.
 
+mod index;
+mod labels;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
@@ -7,13 +10,13 @@ use std::str::FromStr;
 use serde::Deserialize;
 use strum::{IntoStaticStr, VariantArray};
 
+pub use self::index::SelectorIndex;
+pub use self::labels::{Label, Labels};
+
 /// The most requirements in one selector.
 pub const MAX_TERMS: usize = 1_000;
 /// The most values in all requirements of one selector together.
 pub const MAX_VALUES: usize = 10_000;
-
-/// The labels of a Kubernetes object.
-pub type Labels = BTreeMap<String, String>;
 
 /// A label selector. All requirements must hold, so the empty selector matches everything.
 ///
@@ -98,6 +101,7 @@ impl Selector {
                 kept.push(requirement);
             }
         }
+        kept.shrink_to_fit();
         Self(kept)
     }
 

@@ -8,9 +8,12 @@ TOOLS=$LAB_CACHE/kubernetes-$KUBERNETES
 CARGO_DEB=$LAB_CACHE/cargo-deb-3
 CHECKERS=$LAB_CACHE/checkers
 PROMTOOL=$LAB_CACHE/promtool
+NEWER_ETCD=$LAB_CACHE/etcd-3.5
+LAB_RELEASE_0_1=$LAB_CACHE/release-0.1
 RUST_WITH_SOURCE=$LAB_CACHE/rust-1.95
 PATH=$TOOLS/bin:$CARGO_DEB/bin:$CHECKERS/bin:$PROMTOOL/bin:$PATH:/usr/sbin:/sbin
-export ROOT LAB_CACHE RUST_WITH_SOURCE
+PATH=${LAB_ETCD:+$LAB_ETCD:}$PATH
+export ROOT LAB_CACHE LAB_RELEASE_0_1 NEWER_ETCD RUST_WITH_SOURCE
 
 # The guest's directory is named after its recipe, so a changed recipe builds a new one.
 guest_dir() {

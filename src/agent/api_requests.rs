@@ -10,18 +10,12 @@ use lastcall_core::protocol::{Edit, Node};
 use lastcall_core::readiness::ReadinessWrite;
 use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
-use tokio::time::timeout;
 
 use super::inbox::Inbox;
 use crate::kubernetes::{Kube, eviction, nodes, pdbs, readiness, volumes};
 
 /// Its `resourceVersion` makes a write safe to repeat.
 const REPEAT_WRITE: Duration = Duration::from_secs(2);
-/// A healthy API server answers this many evictions at a time as fast as it would more, and each
-/// further connection costs a handshake and memory. The hard limit is the core's.
-const EVICTIONS_AT_ONCE: usize = 24;
-/// A slow eviction gives up its place after this long, so that it holds up no other.
-const PLACE_HELD: Duration = Duration::from_millis(300);
 const READINESS_WRITES_AT_ONCE: usize = 16;
 const CLAIM_LOOKUPS_AT_ONCE: usize = 4;
 
@@ -29,7 +23,6 @@ pub struct ApiRequests {
     kube: Kube,
     node: String,
     inbox: Inbox,
-    eviction_places: Arc<Semaphore>,
     readiness_places: Arc<Semaphore>,
     lookup_places: Arc<Semaphore>,
     /// The tasks that are evicting or deleting each pod, by its UID.
@@ -42,7 +35,6 @@ impl ApiRequests {
             kube,
             node,
             inbox,
-            eviction_places: Arc::new(Semaphore::new(EVICTIONS_AT_ONCE)),
             readiness_places: Arc::new(Semaphore::new(READINESS_WRITES_AT_ONCE)),
             lookup_places: Arc::new(Semaphore::new(CLAIM_LOOKUPS_AT_ONCE)),
             pod_requests: HashMap::new(),
@@ -66,11 +58,10 @@ impl ApiRequests {
         });
         let kube = self.kube.clone();
         let inbox = self.inbox.clone();
-        let places = self.eviction_places.clone();
         let tasks = self.pod_requests.entry(pod.uid.clone()).or_default();
         let task = tokio::spawn(async move {
             let answer = match verb {
-                Verb::Evict => evict(&kube, &pod, &places).await,
+                Verb::Evict => eviction::evict(&kube, &pod).await,
                 Verb::Delete => eviction::delete(&kube, &pod).await,
             };
             let uid = pod.uid;
@@ -148,15 +139,4 @@ async fn write(kube: &Kube, name: &str, edit: &Edit, inbox: &Inbox) -> Result<No
         _ if error.is_refusal() => WriteError::Refused(error.to_string()),
         _ => WriteError::Failed(error.to_string()),
     })
-}
-
-async fn evict(kube: &Kube, pod: &PodTermination, places: &Semaphore) -> Answer {
-    let place = places.acquire().await;
-    let mut request = Box::pin(eviction::evict(kube, pod));
-    let early = timeout(PLACE_HELD, &mut request).await;
-    drop(place);
-    match early {
-        Ok(answer) => answer,
-        Err(_) => request.await,
-    }
 }

@@ -27,6 +27,11 @@ const WARM_UP: Duration = Duration::from_secs(1);
 /// How long the first decision waits for the Node's labels, if the config has node groups. That
 /// costs little, since no pod can be stopped before the API server answers.
 const LABELS_WARM_UP: Duration = Duration::from_secs(10);
+/// A turn looks at every pod, and a full node's drain brings hundreds of messages. They collect for
+/// this many times as long as the last turn took, which leaves the CPU to the pods that are stopping.
+const REST: u32 = 9;
+const SHORTEST_REST: Duration = Duration::from_millis(1);
+const LONGEST_REST: Duration = Duration::from_millis(10);
 /// How long an exit waits for queued Events and webhooks.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
 /// The same for a simulation, which no shutdown is waiting for and which may be far from the cluster.
@@ -97,7 +102,7 @@ impl Starting {
         agent.journal.wait_until_read().await;
         let started = Instant::now();
         let mut simulation = agent.options.simulate;
-        let mut wake = started;
+        let (mut wake, mut rested) = (started, started);
         let mut was_interrupted = false;
         let mut has_reported = false;
         loop {
@@ -116,12 +121,17 @@ impl Starting {
                 agent.receive(Message::Input(Input::Simulate { reason, notice }));
                 simulation = None;
             }
-            let warm_by = started + agent.warm_up();
-            if Instant::now() < warm_by {
+            let (now, warm_by) = (Instant::now(), started + agent.warm_up());
+            if now < warm_by {
                 wake = warm_by;
                 continue;
             }
+            if now + SHORTEST_REST < rested.min(wake) {
+                wake = rested.min(wake);
+                continue;
+            }
             let turn = agent.turn();
+            rested = Instant::now() + (now.elapsed() * REST).min(LONGEST_REST);
             wake = turn.wake;
             for report in &turn.reports {
                 show(report);

@@ -22,7 +22,7 @@ use crate::kubernetes::Kube;
 use crate::kubernetes::events::Recorder;
 use crate::observe::webhooks::Webhooks;
 
-/// Each patch takes a connection. More would only queue in the API server.
+/// More patches at a time would only queue in the API server.
 const PATCHES_AT_ONCE: usize = 24;
 const PATCH_TIMEOUT: Duration = Duration::from_secs(4);
 

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lastcall_core::controller::Input;
+use lastcall_core::name::Name;
 
 use crate::kubernetes::endpoint_slices::WireSlice;
+use crate::kubernetes::intern;
 use crate::kubernetes::services::WireService;
 use crate::kubernetes::watch::Change;
 
@@ -33,8 +35,8 @@ pub struct Slice {
 #[derive(PartialEq)]
 struct Serving {
     service: Box<str>,
-    /// The nodes with a ready endpoint, joined by spaces to save memory in a large cluster.
-    nodes: Box<str>,
+    /// The nodes with a ready endpoint.
+    nodes: Box<[Name]>,
 }
 
 impl LocalServices {
@@ -106,7 +108,7 @@ impl LocalServices {
             .flat_map(|slices| slices.range(Box::<str>::from(namespace)..))
             .take_while(|(name, _)| name.starts_with(namespace))
             .filter(|(_, serving)| *serving.service == *service)
-            .flat_map(|(_, serving)| serving.nodes.split_whitespace().map(str::to_owned))
+            .flat_map(|(_, serving)| serving.nodes.iter().map(Name::to_string))
             .collect()
     }
 }
@@ -127,7 +129,7 @@ impl From<&WireSlice> for Slice {
             let nodes: BTreeSet<_> = slice.serving_nodes().collect();
             Serving {
                 service: format!("{namespace}/{service}").into(),
-                nodes: Vec::from_iter(nodes).join(" ").into(),
+                nodes: nodes.into_iter().map(intern::name).collect(),
             }
         };
         Self {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use lastcall_core::controller::{Patch, Patched};
-use lastcall_core::protocol::{DRAINING, Node};
+use lastcall_core::protocol::Node;
 
-use crate::kubernetes::{Kube, nodes};
+use crate::kubernetes::{Kube, intern, nodes};
 
 /// Pods are waiting for an ack, and it is safe to write twice, so a hung request is repeated.
 const REPEAT_ACK_AFTER: Duration = Duration::from_millis(1500);
@@ -29,13 +29,11 @@ pub async fn send(kube: &Kube, name: &str, patch: &Patch) -> Patched {
     result.unwrap_or_else(|error| Patched::Failed(error.to_string()))
 }
 
-/// Drops what no decision reads. Labels are most of a cached Node's size.
+/// Drops what none of the controller's decisions reads, and shares the labels, which are most of a
+/// Node's size. They are kept since they say which workloads the node could take.
 pub fn trim(node: Node) -> Node {
-    let added = node.notice.get().map(|notice| &notice.added.labels);
-    let is_needed = |key: &String| key == DRAINING || added.is_some_and(|a| a.contains_key(key));
-    let labels = node.labels.into_iter().filter(|(key, _)| is_needed(key));
     Node {
-        labels: labels.collect(),
+        labels: intern::labels(node.labels),
         volumes_in_use: Vec::new(),
         ..node
     }

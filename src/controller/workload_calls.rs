@@ -44,7 +44,8 @@ impl WorkloadCalls {
             Request::Watch(queries) => self.keep_open(queries),
             Request::Sweep(ticket) => self.reply(async move {
                 let pods = released_pods::list(&kube, None).await;
-                let nodes = pods.map(|pods| pods.into_iter().map(|pod| pod.node).collect());
+                let nodes =
+                    pods.map(|pods| pods.into_iter().map(|pod| pod.node.to_string()).collect());
                 Reply::Swept(ticket, nodes.map_err(Failure::from))
             }),
             Request::Answer {
@@ -85,8 +86,8 @@ impl WorkloadCalls {
     }
 
     fn open(&self, query: Query) -> AbortHandle {
-        let within = |namespace: &String| Scope {
-            namespace: Some(namespace.clone()),
+        let within = |namespace: &str| Scope {
+            namespace: Some(namespace.into()),
             ..Scope::default()
         };
         match &query.clone() {
@@ -98,7 +99,7 @@ impl WorkloadCalls {
                 selector,
             } => {
                 let scope = Scope {
-                    labels: Some(selector.clone()),
+                    labels: Some(selector.to_string()),
                     ..within(namespace)
                 };
                 self.watch::<WirePod, _>(query, scope, Object::Pod)

@@ -5,8 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use http::Method;
 use lastcall_core::text::clip;
 use serde::de::DeserializeOwned;
@@ -14,6 +12,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::credentials::Credentials;
+use super::transport::first_of_attempts;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -110,18 +109,11 @@ impl Kube {
             .body(body.map(Value::to_string).unwrap_or_default().into_bytes())
             .map_err(|error| ApiError::unanswered(error.to_string()))?;
         let client = self.client();
-        let mut open = FuturesUnordered::new();
-        let first_answer = async {
-            loop {
-                open.push(client.request_text(request.clone()));
-                if let Ok(Some(answer)) = timeout(self.repeat_every, open.next()).await {
-                    return answer.map_err(ApiError::from);
-                }
-            }
-        };
-        let answer = timeout(self.timeout, first_answer).await;
-        answer
-            .unwrap_or_else(|_| Err(ApiError::timed_out(self.timeout)))
+        let attempt = || client.request_text(request.clone());
+        timeout(self.timeout, first_of_attempts(self.repeat_every, attempt))
+            .await
+            .map_err(|_| ApiError::timed_out(self.timeout))?
+            .map_err(ApiError::from)
             .inspect_err(|error| self.note_failure(error))
     }
 }

@@ -11,10 +11,9 @@ use anyhow::{Context, anyhow, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::sync::{Semaphore, watch};
 
-use super::redact;
+use super::{redact, transport};
 use crate::files::display_name;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const RENEW_AT_MOST_EVERY: Duration = Duration::from_secs(1);
 const MAX_KUBECONFIG_MIB: u64 = 16;
 
@@ -89,7 +88,7 @@ async fn load(
     let files = kubeconfig
         .map(|path| vec![path.to_owned()])
         .or_else(listed_files);
-    let mut config = match (files, context) {
+    let config = match (files, context) {
         (Some(files), _) => from_files(&files, &options).await?,
         (None, Some(context)) => kube::Config::from_kubeconfig(&options)
             .await
@@ -103,12 +102,11 @@ async fn load(
             )
         })?,
     };
-    // kube would otherwise retry a refused eviction for minutes.
-    config.default_retry = false;
-    config.connect_timeout = Some(CONNECT_TIMEOUT);
-    let server = config.cluster_url.clone();
-    let client = kube::Client::try_from(config).map_err(redacted);
-    Ok((server, client.context("cannot use the kubeconfig")?))
+    let client = transport::client(&config).map_err(redacted);
+    Ok((
+        config.cluster_url,
+        client.context("cannot use the kubeconfig")?,
+    ))
 }
 
 /// Merges `files` as kubectl does: the first file to set a value wins.

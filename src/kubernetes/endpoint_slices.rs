@@ -3,6 +3,7 @@
 use lastcall_core::workloads::{Endpoint, EndpointSlice, Fingerprint};
 use serde::Deserialize;
 
+use super::intern;
 use super::meta::Meta;
 use super::watch::Wire;
 
@@ -89,7 +90,7 @@ impl From<&WireSlice> for EndpointSlice {
             since: None,
         };
         Self {
-            namespace: slice.metadata.namespace.as_str().into(),
+            namespace: intern::name(&slice.metadata.namespace),
             name: slice.metadata.name.as_str().into(),
             service: slice.service().unwrap_or_default().into(),
             ready: slice.serving().map(endpoint).collect(),

@@ -31,7 +31,7 @@ pub async fn evict(kube: &Kube, pod: &PodTermination) -> Answer {
     )
 }
 
-/// Deletes the pod, whatever its PodDisruptionBudget says. This takes at most two connections.
+/// Deletes the pod, whatever its PodDisruptionBudget says. At most two of its requests are open.
 pub async fn delete(kube: &Kube, pod: &PodTermination) -> Answer {
     let mut condition = Box::pin(set_disruption_target(kube, pod));
     let is_late = timeout(CONDITION_WAIT, &mut condition).await.is_err();

@@ -12,7 +12,7 @@ use super::client::{ApiError, Kube};
 use super::meta::Meta;
 use super::watch::Wire;
 
-/// A node can have pods of a hundred namespaces, and each request takes a connection.
+/// A node can have pods of a hundred namespaces, whose lists must not crowd out its evictions.
 const LISTS_AT_ONCE: usize = 4;
 
 /// The fields of a PodDisruptionBudget that lastcall reads.

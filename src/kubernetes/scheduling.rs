@@ -1,18 +1,22 @@
 //! Reads what the scheduler reads from pods and Nodes, for the rules about workloads.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lastcall_core::selector::{Labels, Requirement, Selector};
+use lastcall_core::selector::{Labels, Operator, Requirement, Selector};
 use lastcall_core::topology::{Capacity, Needs, PlacedPod, Resources, Toleration, WorkloadRef};
 use serde::Deserialize;
 
+use super::intern::Interner;
 use super::meta::Meta;
 use super::nodes::WireNode;
 use super::quantity::millis;
 
 /// The field selector for the pods that take room.
 pub const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
+/// The label and the field by which a template can name a node.
+const NODE_NAMES: [&str; 2] = ["kubernetes.io/hostname", "metadata.name"];
 
 type Quantities = BTreeMap<String, String>;
 
@@ -33,7 +37,7 @@ struct Status {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+pub(super) struct Spec {
     node_name: String,
     node_selector: Labels,
     affinity: Affinity,
@@ -89,6 +93,7 @@ struct NodeTerms {
 #[serde(default, rename_all = "camelCase")]
 struct NodeTerm {
     match_expressions: Vec<Expression>,
+    match_fields: Vec<Expression>,
 }
 
 /// A node affinity may also compare numbers, which is taken to match.
@@ -106,11 +111,12 @@ struct PodTerm {
     topology_key: String,
 }
 
-/// Pods as they are read. Those that need the same share one copy of it.
+static NEEDS: Interner<Needs> = Interner::new();
+
+/// Pods as they are read.
 #[derive(Default)]
 pub struct Placements {
     pub pods: Vec<PlacedPod>,
-    needs: HashSet<Arc<Needs>>,
 }
 
 impl Placements {
@@ -125,9 +131,7 @@ impl Placements {
             return;
         }
         let node = spec.node_name.clone();
-        let needs = Arc::new(spec.into_needs(&meta.labels));
-        let needs = self.needs.get(&needs).cloned().unwrap_or(needs);
-        self.needs.insert(needs.clone());
+        let needs = NEEDS.share(spec.into_needs(&meta.labels));
         self.pods.push(PlacedPod {
             workload: workload(&meta),
             waived: meta.annotations.waived_rules(),
@@ -136,15 +140,6 @@ impl Placements {
             node,
             needs,
         });
-    }
-}
-
-/// What a pod's spec asks of a node's labels and taints. A spec that cannot be read asks nothing.
-pub(super) fn node_needs(spec: serde_json::Value) -> Needs {
-    let spec: Spec = serde_json::from_value(spec).unwrap_or_default();
-    Needs {
-        requests: Resources::new(),
-        ..spec.into_needs(&Labels::new())
     }
 }
 
@@ -165,6 +160,28 @@ fn workload(meta: &Meta) -> Option<WorkloadRef> {
 }
 
 impl Spec {
+    /// What a pod template asks of a node's labels and taints.
+    pub fn into_node_needs(self) -> Arc<Needs> {
+        NEEDS.share(Needs {
+            requests: Resources::new(),
+            ..self.into_needs(&Labels::new())
+        })
+    }
+
+    /// Whether a pod template allows one node only.
+    pub fn names_one_node(&self) -> bool {
+        let names_one = |wanted: &Expression| {
+            matches!(wanted, Expression::Known(it) if NODE_NAMES.contains(&&*it.key)
+                && it.operator == Operator::In
+                && it.values.len() == 1)
+        };
+        let by_affinity = match &self.affinity.node_affinity.terms.node_selector_terms[..] {
+            [term] => (term.match_expressions.iter().chain(&term.match_fields)).any(names_one),
+            _ => false,
+        };
+        by_affinity || !self.node_name.is_empty() || self.node_selector.contains_key(NODE_NAMES[0])
+    }
+
     fn into_needs(self, labels: &Labels) -> Needs {
         let repels_itself = |term: &PodTerm| {
             term.topology_key == "kubernetes.io/hostname"

@@ -5,6 +5,7 @@ use lastcall_core::selector::Labels;
 use lastcall_core::workloads;
 use serde::Deserialize;
 
+use super::intern;
 use super::meta::Meta;
 use super::watch::Wire;
 
@@ -74,7 +75,7 @@ impl From<&WireService> for workloads::ServiceSpec {
         // Kubernetes ignores the selector of an `ExternalName` Service.
         let has_selector = !spec.selector.is_empty() && spec.r#type != "ExternalName";
         Self {
-            namespace: service.metadata.namespace.as_str().into(),
+            namespace: intern::name(&service.metadata.namespace),
             name: service.metadata.name.as_str().into(),
             selector: has_selector.then(|| spec.selector.clone().into()),
             is_local: service.is_local(),

@@ -1,7 +1,6 @@
 //! Reads Nodes, Services and EndpointSlices into what the topology rules need.
 
-use std::collections::HashMap;
-
+use lastcall_core::name::Name;
 use lastcall_core::protocol::{DRAINING, HOST_ID, Notice, OTHER_DRAINERS_TAINTS};
 use lastcall_core::topology::{Cluster, Endpoint, Family, Host, Node, Routing, Service};
 use serde::Deserialize;
@@ -9,6 +8,7 @@ use serde::Deserialize;
 use super::client::{ApiError, Kube};
 use super::endpoint_slices::{WireEndpoint, WireSlice};
 use super::export_file::Object;
+use super::intern;
 use super::list::list;
 use super::meta::Condition;
 use super::nodes::WireNode;
@@ -48,9 +48,15 @@ pub struct Objects {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slice {
     pub uid: String,
-    namespace: String,
+    namespace: Name,
     service: String,
     family: Family,
+}
+
+impl Slice {
+    fn owner(&self) -> (&str, &str) {
+        (&self.namespace, &self.service)
+    }
 }
 
 impl Objects {
@@ -112,34 +118,33 @@ impl Objects {
     }
 }
 
-fn join(mut services: Vec<Service>, slices: Vec<Slice>) -> Vec<Service> {
-    let mut families: HashMap<_, Vec<Family>> = HashMap::new();
-    for slice in slices {
-        let known = families
-            .entry((slice.namespace, slice.service))
-            .or_default();
-        match known
-            .iter_mut()
-            .find(|f| f.address_type == slice.family.address_type)
-        {
-            Some(family) => {
-                family.foreign &= slice.family.foreign;
-                family.endpoints.extend(slice.family.endpoints);
-            }
-            None => known.push(slice.family),
-        }
-    }
+fn join(mut services: Vec<Service>, mut slices: Vec<Slice>) -> Vec<Service> {
+    slices.sort_by(|a, b| {
+        (a.owner(), &a.family.address_type).cmp(&(b.owner(), &b.family.address_type))
+    });
     // The API server's endpoints never have a node or a zone, and it has rules of its own.
     services.retain(|service| (&*service.namespace, &*service.name) != ("default", "kubernetes"));
     services.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     for service in &mut services {
-        let key = (service.namespace.clone(), service.name.clone());
-        service.families = families.remove(&key).unwrap_or_default();
-        service
-            .families
-            .sort_by(|a, b| a.address_type.cmp(&b.address_type));
+        let owner = (&*service.namespace, &*service.name);
+        let own = &slices[slices.partition_point(|slice| slice.owner() < owner)..];
+        let own = &own[..own.partition_point(|slice| slice.owner() == owner)];
+        let families = own.chunk_by(|a, b| a.family.address_type == b.family.address_type);
+        service.families = families.map(family).collect();
+        service.families.shrink_to_fit();
     }
     services
+}
+
+/// Puts together one Service's slices of one address type, of which there is at least one.
+fn family(slices: &[Slice]) -> Family {
+    let mut family = slices[0].family.clone();
+    if slices.len() > 1 {
+        let all = || slices.iter().map(|slice| &slice.family);
+        family.foreign = all().all(|it| it.foreign);
+        family.endpoints = all().flat_map(|it| it.endpoints.iter().cloned()).collect();
+    }
+    family
 }
 
 fn filled(text: Option<String>) -> Option<String> {
@@ -253,23 +258,23 @@ impl From<WireService> for Service {
 impl From<WireSlice> for Slice {
     fn from(slice: WireSlice) -> Self {
         let service = slice.service().unwrap_or_default().to_owned();
-        let namespace = slice.metadata.namespace_or_default().into();
-        let mut labels = slice.metadata.labels;
+        let namespace = intern::name(slice.metadata.namespace_or_default());
+        let labels = slice.metadata.labels;
         let endpoint = |wire: WireEndpoint| {
             let ready = wire.conditions.ready.unwrap_or(true);
             (ready || wire.conditions.terminating == Some(true)).then(|| Endpoint {
-                node: filled(wire.node_name),
-                zone: filled(wire.zone),
+                node: filled(wire.node_name).as_deref().map(intern::name),
+                zone: filled(wire.zone).as_deref().map(intern::name),
                 leaving: !ready,
                 hint: wire
                     .hints
                     .for_zones
                     .into_iter()
                     .next()
-                    .map(|zone| zone.name),
+                    .map(|zone| intern::name(&zone.name)),
             })
         };
-        let manager = labels.remove("endpointslice.kubernetes.io/managed-by");
+        let manager = labels.get("endpointslice.kubernetes.io/managed-by");
         Self {
             uid: slice.metadata.uid,
             namespace,

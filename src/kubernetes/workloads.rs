@@ -1,24 +1,21 @@
 //! Reads Deployments and StatefulSets.
 
-use lastcall_core::selector::{Labels, Selector};
-use lastcall_core::topology::Needs;
+use lastcall_core::selector::Selector;
 use lastcall_core::workloads::{Strategy, Workload, WorkloadId, WorkloadKind};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::meta::{Condition, Meta};
 use super::watch::Wire;
+use super::{intern, scheduling};
 
-/// The label and the field by which a template can name a node.
-const NODE_NAMES: [&str; 2] = ["kubernetes.io/hostname", "metadata.name"];
-
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Deserialize)]
 pub struct WireDeployment(WireWorkload);
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Deserialize)]
 pub struct WireStatefulSet(WireWorkload);
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default)]
 struct WireWorkload {
     metadata: Meta,
@@ -26,7 +23,7 @@ struct WireWorkload {
     status: Status,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default)]
 struct Spec {
     replicas: Option<u32>,
@@ -35,7 +32,7 @@ struct Spec {
     template: Template,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct WireStrategy {
     r#type: String,
@@ -43,29 +40,20 @@ struct WireStrategy {
 }
 
 /// Each value is a number of pods or a percentage.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct RollingUpdate {
     max_surge: Value,
     max_unavailable: Value,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default)]
 struct Template {
-    spec: Placement,
+    spec: scheduling::Spec,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Placement {
-    node_name: String,
-    node_selector: Labels,
-    affinity: Value,
-    tolerations: Value,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default)]
 struct Status {
     conditions: Vec<Condition>,
@@ -125,10 +113,10 @@ impl WireWorkload {
         let mut conditions = self.status.conditions.iter();
         Workload {
             pins_node: self.spec.template.spec.names_one_node(),
-            needs: self.spec.template.spec.needs(),
+            needs: self.spec.template.spec.into_node_needs(),
             cannot_create_pods: conditions.any(|it| it.affirms("ReplicaFailure")),
             id: WorkloadId {
-                namespace: self.metadata.namespace,
+                namespace: intern::name(&self.metadata.namespace),
                 kind,
                 name: self.metadata.name,
             },
@@ -143,40 +131,10 @@ impl WireWorkload {
     }
 }
 
-impl Placement {
-    fn needs(&self) -> Needs {
-        let node_affinity = self.affinity.get("nodeAffinity").cloned();
-        super::scheduling::node_needs(json!({
-            "nodeSelector": self.node_selector,
-            "affinity": {"nodeAffinity": node_affinity.unwrap_or(json!({}))},
-            "tolerations": list(&self.tolerations),
-        }))
-    }
-
-    fn names_one_node(&self) -> bool {
-        let names_one = |wanted: &Value| {
-            NODE_NAMES.iter().any(|key| wanted["key"] == *key)
-                && wanted["operator"] == "In"
-                && list(&wanted["values"]).len() == 1
-        };
-        let required = "requiredDuringSchedulingIgnoredDuringExecution";
-        let by_affinity = match list(&self.affinity["nodeAffinity"][required]["nodeSelectorTerms"])
-        {
-            [term] => ["matchExpressions", "matchFields"]
-                .iter()
-                .any(|kind| list(&term[kind]).iter().any(names_one)),
-            _ => false,
-        };
-        by_affinity || !self.node_name.is_empty() || self.node_selector.contains_key(NODE_NAMES[0])
-    }
-}
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn deployment(spec: Value) -> Workload {

@@ -8,6 +8,7 @@ mod budgets;
 mod changed_events;
 mod clouds;
 mod commands;
+mod connections;
 mod gce;
 mod host;
 mod identities;

@@ -19,4 +19,6 @@ mod rehearse;
 mod replace;
 mod restore;
 mod stand_ins;
+mod transport;
+mod upgrade;
 mod withdrawal;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::input::WriteError;
 use crate::action::{Action, Observation, Step};
 use crate::protocol::{self, Edit, Marks, Node, Notice};
+use crate::selector::Labels;
 use crate::time::Moment;
 
 /// Every watcher of Nodes receives each write, so mere progress is written no more often than this.
@@ -113,7 +114,7 @@ impl MarkWriter {
         marks.taint &= !self.taint_refused;
         marks.no_labels = self.no_labels;
         if self.labels_refused {
-            marks.extra_labels.clear();
+            marks.extra_labels = Labels::new();
         }
         let is_missing = node.notice.get().is_none_or(|found| found.id != outline.id);
         let written = self.written.as_ref();

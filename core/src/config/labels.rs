@@ -143,7 +143,9 @@ impl Codec for LabelMap {
             if !value.is_null() {
                 let value = LabelValue::read(value).map_err(|error| error.within(key))?;
                 labels.insert(key.clone(), value);
-            } else if labels.remove(key).is_none() {
+            } else if labels.contains_key(key) {
+                labels.remove(key);
+            } else {
                 let message = "has no value; write \"\" for an empty one";
                 return Err(value.error(message).within(key));
             }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
 use crate::impact::{Measurement, Scene};
+use crate::name::Name;
 use crate::protocol::Node;
 use crate::record::{Record, notice_of};
 use crate::time::{Alarm, Moment, Now};
@@ -48,7 +49,7 @@ struct Entry {
 struct Loss {
     at: Moment,
     node: Fingerprint,
-    namespace: Box<str>,
+    namespace: Name,
     service: Box<str>,
 }
 

@@ -272,6 +272,8 @@ impl ControllerState {
             let fleet = Fleet::new(self.nodes.iter().map(|it| (&it.node, it.mark().is_some())));
             self.replacer
                 .reconcile(now, &fleet, &mut self.tickets, &mut out);
+        } else {
+            self.replacer.send_queued(&mut self.tickets, &mut out);
         }
         self.out.extend(out.into_iter().map(Action::from));
     }

@@ -1,7 +1,7 @@
 //! The one limit on the pod requests that are in flight.
 //!
-//! Each request takes a connection, with its file descriptor and buffers, for as long as the API server
-//! is silent. Without a limit, a failing API server would be flooded and the agent would run out of both.
+//! Without a limit, a failing API server would be flooded. Over HTTP/2, the limit lets these requests
+//! share one connection with the watches. Over HTTP/1.1, each takes a file descriptor and buffers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,9 +16,9 @@ const EVICTIONS: usize = 48;
 /// A few more places are for resending one whose connection may be dead.
 const EVICTIONS_WITH_RESENDS: usize = 56;
 /// The rest of these are for deletes, which have to get through when evictions hang.
-const CONNECTIONS: usize = 88;
+const REQUESTS: usize = 88;
 /// A delete is two requests: the `DisruptionTarget` condition, and the delete itself.
-const CONNECTIONS_PER_DELETE: usize = 2;
+const REQUESTS_PER_DELETE: usize = 2;
 /// A request whose pod is already terminating has this long to be answered.
 const MOOT_AFTER: Duration = Duration::from_secs(1);
 
@@ -40,14 +40,12 @@ impl RequestLimit {
     pub fn has_room(&self, uid: &str, verb: Verb) -> bool {
         let evictions: usize = self.open.values().map(|open| open.evictions).sum();
         let deletes: usize = self.open.values().map(|open| open.deletes).sum();
-        let connections = evictions + deletes * CONNECTIONS_PER_DELETE;
+        let requests = evictions + deletes * REQUESTS_PER_DELETE;
         let is_resend = self.open.get(uid).is_some_and(|open| open.evictions > 0);
         match verb {
-            Verb::Delete => connections + CONNECTIONS_PER_DELETE <= CONNECTIONS,
-            Verb::Evict if is_resend => {
-                evictions < EVICTIONS_WITH_RESENDS && connections < CONNECTIONS
-            }
-            Verb::Evict => evictions < EVICTIONS && connections < CONNECTIONS,
+            Verb::Delete => requests + REQUESTS_PER_DELETE <= REQUESTS,
+            Verb::Evict if is_resend => evictions < EVICTIONS_WITH_RESENDS && requests < REQUESTS,
+            Verb::Evict => evictions < EVICTIONS && requests < REQUESTS,
         }
     }
 

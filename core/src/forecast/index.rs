@@ -5,10 +5,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::objects::{BudgetState, Objects, PodFacts};
-use super::selector_index::SelectorIndex;
 use super::startup;
 use crate::protocol::Node;
 use crate::replace::Fleet;
+use crate::selector::SelectorIndex;
 use crate::workloads::{
     Cache, Change, Object, Query, Service, ServiceSpec, Workload, WorkloadId, WorkloadPod,
 };
@@ -199,7 +199,7 @@ fn workloads(pods: &[PodFacts]) -> BTreeMap<WorkloadId, (Rc<[&WorkloadPod]>, Opt
 fn quotas(objects: &Objects) -> Cache {
     let mut lists = BTreeMap::<_, Vec<_>>::new();
     for (namespace, quota) in &objects.quotas {
-        let list = lists.entry(Query::Quotas(namespace.clone())).or_default();
+        let list = lists.entry(Query::Quotas(namespace.into())).or_default();
         list.push(Object::Quota(Box::new(quota.clone())));
     }
     let mut cache = Cache::default();

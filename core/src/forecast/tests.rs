@@ -45,12 +45,15 @@ impl Cluster {
                 node: (*node).into(),
                 labels: labels.clone(),
                 lifecycle: Lifecycle::Ready,
-                usage: vec![("pods".into(), 1000)],
-                ownership: Ownership::Controlled(Owner {
-                    kind: kind.into(),
-                    name: format!("{app}-hash"),
-                    uid: app.into(),
-                }),
+                usage: vec![("pods".into(), 1000)].into(),
+                ownership: Ownership::Controlled(
+                    Owner {
+                        kind: kind.into(),
+                        name: format!("{app}-hash"),
+                        uid: app.into(),
+                    }
+                    .into(),
+                ),
                 ..WorkloadPod::default()
             };
             pod.labels.insert(TEMPLATE_HASH.into(), "hash".into());
@@ -103,7 +106,7 @@ impl Cluster {
         let all = self.objects.pods.iter().map(|facts| &facts.pod);
         let for_agent = |pod: &WorkloadPod| Pod {
             uid: pod.uid.clone(),
-            namespace: pod.namespace.clone(),
+            namespace: pod.namespace.to_string(),
             name: pod.name.clone(),
             labels: pod.labels.clone(),
             grace: secs(30),
@@ -113,7 +116,7 @@ impl Cluster {
             ..Pod::default()
         };
         let pods: Vec<_> = all
-            .filter(|pod| pod.node == "here")
+            .filter(|pod| &*pod.node == "here")
             .map(for_agent)
             .collect();
         let question = Question {

@@ -224,7 +224,7 @@ impl Measurement {
         let mut uncovered = Vec::new();
         for (id, recovery) in self.workloads.iter_mut().filter(|(_, r)| r.query.is_none()) {
             if let Known::Yes(Some(workload)) = scene.cache.workload(id) {
-                let (namespace, selector) = (id.namespace.as_str(), &workload.selector);
+                let (namespace, selector) = (&id.namespace, &workload.selector);
                 recovery.query = scene.open.query_for(namespace, selector).cloned();
                 uncovered.extend(
                     recovery
@@ -245,7 +245,7 @@ impl Measurement {
     pub fn pods_query(&self) -> Option<Query> {
         self.pods
             .is_none()
-            .then(|| Query::PodsOnNode(self.node.clone()))
+            .then(|| Query::PodsOnNode((&self.node).into()))
     }
 
     /// The queries for the affected workloads and their pods.

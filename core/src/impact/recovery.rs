@@ -28,7 +28,7 @@ impl Recovery {
         let Some(Known::Yes(ready)) = pods else {
             return;
         };
-        let elsewhere = || ready.iter().filter(|pod| pod.node != node).count();
+        let elsewhere = || ready.iter().filter(|pod| pod.node != *node).count();
         let before = *self.elsewhere.get_or_insert_with(elsewhere) + self.lost.len();
         let safe = ready.iter().filter(|pod| scene.is_safe(pod)).count();
         let is_whole = safe >= before.min(workload.replicas as usize);

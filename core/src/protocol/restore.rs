@@ -24,7 +24,7 @@ pub fn restore(node: &Node) -> Option<Edit> {
     if !node.notice.is_absent() {
         edit.notice = Some(None);
     }
-    for (key, value) in &added.labels {
+    for (key, value) in added.labels.iter() {
         // A node can write its own notice, so the list must not reach labels that it may not touch.
         let reserved = key.contains("node-restriction.kubernetes.io/");
         if node.labels.get(key) == Some(value) && !reserved {

@@ -96,7 +96,7 @@ pub struct PodRef {
 impl From<&WorkloadPod> for PodRef {
     fn from(pod: &WorkloadPod) -> Self {
         Self {
-            namespace: pod.namespace.clone(),
+            namespace: pod.namespace.to_string(),
             name: pod.name.clone(),
             uid: pod.uid.clone(),
         }

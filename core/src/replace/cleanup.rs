@@ -34,7 +34,7 @@ impl Drain {
         let Some(notice) = node.notice.get() else {
             return Self::without_notice(node);
         };
-        let is_dropped = pod.released_for.as_ref() != Some(&notice.id)
+        let is_dropped = pod.released_for.as_deref() != Some(&notice.id)
             && notice
                 .pods
                 .as_ref()

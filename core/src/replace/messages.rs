@@ -1,6 +1,7 @@
 //! What the replacer asks of the API server, and what it hears back.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -57,10 +58,10 @@ pub struct PodWrite {
 pub enum PodChange {
     /// Takes the pod from its ReplicaSet, for the notice with this id.
     Release {
-        from: Owner,
+        from: Arc<Owner>,
         notice: String,
     },
-    PutBack(Owner),
+    PutBack(Arc<Owner>),
     /// Deletes the pod, with its own grace period.
     Delete,
     Notify(Notification),
@@ -94,7 +95,7 @@ impl PodWrite {
                 "ownerReferences": reference(owner, true),
             }),
             PodChange::Notify(told) => json!({
-                "annotations": {POD_REASON: told.reason, POD_DEADLINE: told.deadline},
+                "annotations": {POD_REASON: told.reason.as_deref(), POD_DEADLINE: told.deadline.as_deref()},
             }),
             PodChange::Delete => return None,
         };

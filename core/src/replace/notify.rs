@@ -7,8 +7,8 @@ use crate::workloads::Notification;
 pub fn write(case: &Case) -> Option<PodWrite> {
     let wanted = match case.notice {
         Some(notice) if case.offer.is_some_and(|offer| offer.notify) => Notification {
-            reason: Some(notice.reason.to_string()),
-            deadline: Some(format!("{:.0}", notice.deadline)),
+            reason: Some(notice.reason.to_string().into()),
+            deadline: Some(format!("{:.0}", notice.deadline).into()),
         },
         Some(_) => return None,
         None => Notification::default(),

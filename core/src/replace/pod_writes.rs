@@ -1,6 +1,6 @@
 //! Sends the changes to pods: one at a time for each pod, a limited number in all, and with back-off.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::messages::{Output, PodChange, PodWrite, Request};
@@ -8,8 +8,10 @@ use crate::reconciler::{Backoff, Ticket};
 use crate::time::{Alarm, Moment};
 use crate::workloads::Failure;
 
-/// Each write takes a connection. More would only queue in the API server.
+/// More writes at a time would only queue in the API server.
 const AT_ONCE: usize = 16;
+/// The passes of a large wave are far apart, so each leaves this many writes to follow the replies.
+const MOST_QUEUED: usize = 1000;
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// A right may be granted later, and a released pod must still be cleaned up then.
 const RETRY_FORBIDDEN: Duration = Duration::from_secs(30);
@@ -19,6 +21,8 @@ const HOPEFUL_TRIES: u32 = 5;
 #[derive(Default)]
 pub struct PodWrites {
     in_flight: BTreeMap<Ticket, PodWrite>,
+    /// What the latest pass wants sent, and has found no room for.
+    queue: VecDeque<PodWrite>,
     /// The pods that have been written to and still need a write, by UID.
     retries: BTreeMap<String, Retry>,
     doubtful_until: Moment,
@@ -31,29 +35,41 @@ struct Retry {
 }
 
 impl PodWrites {
-    /// Sends those of the wanted writes whose turn has come, in their order.
-    pub fn send(
-        &mut self,
-        wanted: Vec<PodWrite>,
-        alarm: &mut Alarm,
-        tickets: &mut Ticket,
-        out: &mut Vec<Output>,
-    ) {
-        let pods: BTreeSet<_> = wanted.iter().map(|write| &write.pod.uid).collect();
-        self.retries.retain(|uid, _| pods.contains(uid));
+    /// Replaces the queue with those of the wanted writes whose turn has come, in their order.
+    pub fn queue(&mut self, wanted: impl Iterator<Item = PodWrite>, alarm: &mut Alarm) {
+        self.queue.clear();
+        let mut former = std::mem::take(&mut self.retries);
+        let mut taken: BTreeSet<_> = self
+            .in_flight
+            .values()
+            .map(|it| it.pod.uid.clone())
+            .collect();
         for write in wanted {
-            if self.in_flight.len() >= AT_ONCE {
-                break;
-            }
             let uid = &write.pod.uid;
-            let is_busy = self.in_flight.values().any(|sent| sent.pod.uid == *uid);
+            self.retries.extend(former.remove_entry(uid));
             let retry = self.retries.get(uid);
-            if !is_busy && retry.is_none_or(|retry| alarm.reached(retry.backoff.until)) {
-                let ticket = tickets.advance();
-                self.in_flight.insert(ticket, write.clone());
-                out.push(Output::Request(Request::Write(ticket, Box::new(write))));
+            if self.queue.len() < MOST_QUEUED
+                && !taken.contains(uid)
+                && retry.is_none_or(|retry| alarm.reached(retry.backoff.until))
+            {
+                taken.insert(uid.clone());
+                self.queue.push_back(write);
             }
         }
+    }
+
+    pub fn send_queued(&mut self, tickets: &mut Ticket, out: &mut Vec<Output>) {
+        while self.in_flight.len() < AT_ONCE
+            && let Some(write) = self.queue.pop_front()
+        {
+            let ticket = tickets.advance();
+            self.in_flight.insert(ticket, write.clone());
+            out.push(Output::Request(Request::Write(ticket, Box::new(write))));
+        }
+    }
+
+    pub fn clear_queue(&mut self) {
+        self.queue.clear();
     }
 
     /// Ends a write, and returns it unless the reply is a repeated one.
@@ -87,7 +103,7 @@ impl PodWrites {
 
     /// Whether no release can still land. Until then, a pod may yet turn out to be released.
     pub fn are_settled(&self, alarm: &mut Alarm) -> bool {
-        let mut writes = self.in_flight.values();
+        let mut writes = self.in_flight.values().chain(&self.queue);
         !writes.any(|write| matches!(write.change, PodChange::Release { .. }))
             && alarm.reached(self.doubtful_until)
     }

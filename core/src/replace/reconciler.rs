@@ -74,6 +74,8 @@ impl Replacer {
 
     pub fn stop_leading(&mut self, out: &mut Vec<Output>) {
         self.visits.clear();
+        self.writes.clear_queue();
+        self.answers.clear_queue();
         self.pacer = Pacer::default();
         self.pod_queries = PodQueries::default();
         self.due = None;
@@ -183,13 +185,13 @@ impl Replacer {
 
         let releases = release::choose(cases, fleet, &self.cache, now.wall);
         for (case, refusal) in releases.refused {
-            let visit = self.visits.get_mut(&case.pod.node);
+            let visit = self.visits.get_mut(&*case.pod.node);
             if visit.is_some_and(|visit| visit.explained.insert(case.pod.uid.clone())) {
                 let step = PodStep::NotReplaced(refusal.to_string());
                 out.push(observe(case.pod.into(), step));
             }
         }
-        let releasing = releases.writes.iter().map(|write| write.pod.uid.as_str());
+        let releasing = releases.chosen.iter().map(|case| case.pod.uid.as_str());
         let releasing = releasing
             .filter(|uid| self.writes.is_hopeful(uid))
             .collect();
@@ -197,23 +199,21 @@ impl Replacer {
             advice::by_node(cases, &releasing, &mut self.pacer, fleet, now, &mut alarm);
 
         // A pod that is told after its eviction never sees it, so notifications go first.
-        let mut writes: Vec<_> = cases.iter().filter_map(notify::write).collect();
-        writes.extend(releases.writes);
-        for case in cases.iter().filter(|case| case.pod.is_released()) {
-            let since = self.visits.get(&case.pod.node).map(|visit| visit.since);
-            writes.extend(end_release(
-                case,
-                since.unwrap_or_default(),
-                now,
-                &mut alarm,
-            ));
-        }
-        self.writes.send(writes, &mut alarm, tickets, out);
+        let notifications = cases.iter().filter_map(notify::write);
+        let released = cases.iter().filter(|case| case.pod.is_released());
+        let endings = Vec::from_iter(released.filter_map(|case| {
+            let since = self.visits.get(&*case.pod.node).map(|visit| visit.since);
+            end_release(case, since.unwrap_or_default(), now, &mut alarm)
+        }));
+        let releases = releases.chosen.into_iter().filter_map(release::write);
+        let writes = notifications.chain(releases).chain(endings);
+        self.writes.queue(writes, &mut alarm);
 
+        self.answers.clear_queue();
         let unfinished: BTreeSet<_> = cases.iter().map(|case| case.pod.node.as_str()).collect();
         let mut has_ended_a_visit = false;
         self.visits.retain(|name, visit| {
-            let pods = self.cache.pods(&Query::PodsOnNode(name.clone())).map(drop);
+            let pods = self.cache.pods(&Query::PodsOnNode(name.into())).map(drop);
             let node = fleet.node(name);
             let is_done = !node.is_some_and(has_offer)
                 && !pods.is_awaited()
@@ -223,13 +223,10 @@ impl Replacer {
             visit.held = advice.pods.values().filter(|it| it.hold.is_some()).count();
             let is_over = match node {
                 None => is_done,
-                Some(node) if is_done => {
-                    self.answers.reconcile(node, None, &mut alarm, tickets, out)
-                }
+                Some(node) if is_done => self.answers.reconcile(node, None, &mut alarm),
                 Some(node) => {
                     if let Some(holds) = answer(node, advice, pods, visit.since, &mut alarm) {
-                        self.answers
-                            .reconcile(node, Some(holds), &mut alarm, tickets, out);
+                        self.answers.reconcile(node, Some(holds), &mut alarm);
                     }
                     false
                 }
@@ -248,7 +245,14 @@ impl Replacer {
             self.due = Some(now.mono + Duration::from_millis(1));
         }
         let queries = survey.queries;
+        self.send_queued(tickets, out);
         self.watch(queries, out);
+    }
+
+    /// Sends what the latest pass left waiting, as replies make room. The leader calls this between passes.
+    pub fn send_queued(&mut self, tickets: &mut Ticket, out: &mut Vec<Output>) {
+        self.writes.send_queued(tickets, out);
+        self.answers.send_queued(tickets, out);
     }
 
     /// What the watches have delivered, for others to read.

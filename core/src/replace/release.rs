@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::eligibility::{self, Refusal, Surroundings};
 use super::messages::{PodChange, PodWrite};
 use super::survey::{Case, CoveringBudget, Fleet};
+use crate::name::Name;
 use crate::protocol::{DRAINING, Node};
 use crate::workloads::{Cache, Quota};
 
@@ -25,7 +26,7 @@ pub enum Need {
 #[derive(Default)]
 pub struct Releases<'c, 'a> {
     /// The most urgent release is the first.
-    pub writes: Vec<PodWrite>,
+    pub chosen: Vec<&'c Case<'a>>,
     /// The pods that leave a gap, but cannot be released.
     pub refused: Vec<(&'c Case<'a>, Refusal)>,
 }
@@ -39,7 +40,7 @@ pub fn choose<'c, 'a>(
     let mut releases = Releases::default();
     for (case, need, result) in judge(cases, fleet, cache, now) {
         match result {
-            Ok(()) => releases.writes.extend(write(case)),
+            Ok(()) => releases.chosen.push(case),
             Err(Refusal::NotReady | Refusal::NotSelected | Refusal::ScaledToZero) => {}
             Err(refusal) if need == Need::Gap => releases.refused.push((case, refusal)),
             Err(_) => {}
@@ -87,7 +88,7 @@ pub fn judge<'c, 'a>(
     judged
 }
 
-fn write(case: &Case) -> Option<PodWrite> {
+pub fn write(case: &Case) -> Option<PodWrite> {
     let change = PodChange::Release {
         from: case.pod.owner()?.clone(),
         notice: case.notice?.id.clone(),
@@ -135,7 +136,7 @@ fn has_all_replicas(case: &Case) -> bool {
 /// The quotas of each namespace, less what the replacements that do not exist yet will take.
 struct QuotaRoom<'a> {
     cache: &'a Cache,
-    by_namespace: BTreeMap<String, Vec<Quota>>,
+    by_namespace: BTreeMap<Name, Vec<Quota>>,
 }
 
 impl<'a> QuotaRoom<'a> {
@@ -146,8 +147,8 @@ impl<'a> QuotaRoom<'a> {
         }
     }
 
-    fn quotas(&mut self, namespace: &str) -> &mut [Quota] {
-        let entry = self.by_namespace.entry(namespace.into());
+    fn quotas(&mut self, namespace: &Name) -> &mut [Quota] {
+        let entry = self.by_namespace.entry(namespace.clone());
         entry.or_insert_with(|| {
             let quotas = self.cache.quotas(namespace).ok().unwrap_or_default();
             quotas.into_iter().cloned().collect()

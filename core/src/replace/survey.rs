@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::name::Name;
 use crate::protocol::{Node, Notice, PodAdvice, PodOffer};
-use crate::selector::Selector;
+use crate::selector::{Selector, SelectorIndex};
 use crate::time::Alarm;
 use crate::workloads::{
     Budget, Cache, Endpoint, Fingerprint, Known, PodQueries, Query, Service, ServiceIndex,
@@ -163,12 +164,18 @@ pub fn take<'a, 'n>(
         cases: Vec::new(),
         queries: BTreeSet::new(),
     };
+    let mut residents = Vec::new();
     for name in nodes {
-        let query = Query::PodsOnNode(name.clone());
-        for pod in cache.pods(&query).ok().unwrap_or_default() {
-            survey.add(pod, fleet.node(name), cache, services);
-        }
+        let query = Query::PodsOnNode(name.into());
+        let pods = cache.pods(&query).ok().unwrap_or_default();
+        residents.extend(pods.into_iter().map(|pod| (pod, fleet.node(name))));
         survey.queries.insert(query);
+    }
+    let namespaces: BTreeSet<_> = residents.iter().map(|(pod, _)| &*pod.namespace).collect();
+    let services = services.selectors(namespaces.into_iter());
+    survey.cases.reserve_exact(residents.len());
+    for (pod, node) in residents {
+        survey.add(pod, node, cache, &services);
     }
     let selectors = survey.cases.iter().flat_map(selectors_of);
     survey.queries.extend(pod_queries.cover(selectors, cache));
@@ -176,6 +183,7 @@ pub fn take<'a, 'n>(
     let mut relatives = Relatives {
         cache,
         pod_queries,
+        alike: BTreeMap::new(),
         of_workload: BTreeMap::new(),
         of_budget: BTreeMap::new(),
     };
@@ -191,7 +199,7 @@ impl<'a> Survey<'a> {
         pod: &'a WorkloadPod,
         node: Option<&'a Node>,
         cache: &'a Cache,
-        services: &'a ServiceIndex,
+        services: &SelectorIndex<'a, Service>,
     ) {
         let notice = node.and_then(|node| node.notice.get());
         let offer = notice.and_then(|notice| notice.pods.as_ref()?.get(&pod.uid).copied());
@@ -209,7 +217,7 @@ impl<'a> Survey<'a> {
             offer,
             workload: None,
             siblings: Rc::default(),
-            services: services.selecting(namespace, &pod.labels),
+            services: services.matching(namespace, &pod.labels),
             budgets: Vec::new(),
             knowledge: Known::Yes(()),
         };
@@ -249,11 +257,11 @@ fn require<T: Default>(knowledge: &mut Known<()>, known: Known<T>) -> T {
 }
 
 /// The selectors whose pods a case needs, each with its namespace.
-fn selectors_of<'a>(case: &Case<'a>) -> Vec<(&'a str, &'a Selector)> {
+fn selectors_of<'a>(case: &Case<'a>) -> Vec<(&'a Name, &'a Selector)> {
     let of_workload = case.workload.map(|workload| &workload.selector);
     let of_budgets = case.budgets.iter().flat_map(|it| &it.budget.selector);
     let all = of_workload.into_iter().chain(of_budgets);
-    all.map(|selector| (case.pod.namespace.as_str(), selector))
+    all.map(|selector| (&case.pod.namespace, selector))
         .collect()
 }
 
@@ -261,6 +269,8 @@ fn selectors_of<'a>(case: &Case<'a>) -> Vec<(&'a str, &'a Selector)> {
 struct Relatives<'a, 'q> {
     cache: &'a Cache,
     pod_queries: &'q PodQueries,
+    /// The pods of each query, in groups that have the same labels.
+    alike: BTreeMap<&'q Query, Known<Vec<Vec<&'a WorkloadPod>>>>,
     of_workload: BTreeMap<&'a WorkloadId, Known<Rc<[&'a WorkloadPod]>>>,
     of_budget: BTreeMap<(&'a str, &'a str), Known<Option<Rc<CoveringBudget<'a>>>>>,
 }
@@ -269,16 +279,16 @@ impl<'a> Relatives<'a, '_> {
     fn fill_in(&mut self, case: &mut Case<'a>) {
         let (cache, pod_queries) = (self.cache, self.pod_queries);
         let namespace = case.pod.namespace.as_str();
-        let selected = |selector: &Selector| {
-            let query = pod_queries.query_for(namespace, selector);
-            let pods = query.map_or(Known::NotYet, |query| cache.pods(query));
-            pods.map(|mut pods| {
-                pods.retain(|pod| selector.matches(&pod.labels));
-                pods
-            })
+        let mut selected = |selector: &Selector| {
+            let Some(query) = pod_queries.query_for(namespace, selector) else {
+                return Known::NotYet;
+            };
+            let groups = self.alike.entry(query);
+            let groups = groups.or_insert_with(|| cache.pods(query).map(group_by_labels));
+            groups.as_ref().map(|groups| select(groups, selector))
         };
         if let Some(workload) = case.workload {
-            let is_own = |pod: &&WorkloadPod| pod.workload().as_ref() == Some(&workload.id);
+            let is_own = |pod: &&WorkloadPod| pod.belongs_to(&workload.id);
             let siblings = self.of_workload.entry(&workload.id).or_insert_with(|| {
                 selected(&workload.selector).map(|pods| pods.into_iter().filter(is_own).collect())
             });
@@ -288,7 +298,10 @@ impl<'a> Relatives<'a, '_> {
             let budget = covering.budget;
             let filled = self.of_budget.entry((namespace, &budget.name));
             let filled = filled.or_insert_with(|| {
-                let pods = budget.selector.as_ref().map_or(Known::NotYet, selected);
+                let pods = budget
+                    .selector
+                    .as_ref()
+                    .map_or(Known::NotYet, &mut selected);
                 pods.map(|pods| Some(Rc::new(CoveringBudget { budget, pods })))
             });
             if let Some(filled) = require(&mut case.knowledge, filled.clone()) {
@@ -296,4 +309,19 @@ impl<'a> Relatives<'a, '_> {
             }
         }
     }
+}
+
+/// A query serves many workloads, and each one's selector is then tried once for each group.
+fn group_by_labels(mut pods: Vec<&WorkloadPod>) -> Vec<Vec<&WorkloadPod>> {
+    pods.sort_by_key(|pod| pod.labels.address());
+    let groups = pods.chunk_by(|a, b| a.labels.address() == b.labels.address());
+    groups.map(<[_]>::to_vec).collect()
+}
+
+/// The matching pods, in the order of their UIDs.
+fn select<'a>(groups: &[Vec<&'a WorkloadPod>], selector: &Selector) -> Vec<&'a WorkloadPod> {
+    let matching = groups.iter().filter(|it| selector.matches(&it[0].labels));
+    let mut pods: Vec<_> = matching.flatten().copied().collect();
+    pods.sort_by_key(|pod| &pod.uid);
+    pods
 }

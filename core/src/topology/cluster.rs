@@ -2,6 +2,9 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::name::Name;
 
 /// The Nodes and Services of a cluster at one moment.
 #[derive(Clone, Debug, PartialEq)]
@@ -87,18 +90,19 @@ pub struct Family {
     pub address_type: String,
     /// Whether something other than the EndpointSlice controller writes the slices.
     pub foreign: bool,
-    pub endpoints: Vec<Endpoint>,
+    /// The controller copies its cache for each count, and the copies share these.
+    pub endpoints: Arc<[Endpoint]>,
 }
 
 /// An endpoint that is ready or terminating. Other endpoints are left out.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Endpoint {
-    pub node: Option<String>,
-    pub zone: Option<String>,
+    pub node: Option<Name>,
+    pub zone: Option<Name>,
     /// Whether the endpoint is terminating, and no longer ready.
     pub leaving: bool,
     /// The zone that the endpoint's topology hint names.
-    pub hint: Option<String>,
+    pub hint: Option<Name>,
 }
 
 /// One value of `--without`: the nodes to treat as gone.

@@ -72,7 +72,7 @@ impl<'a> Scenario<'a> {
 
     pub fn endpoints(&self, family: &'a Family) -> Endpoints<'a> {
         let mut before = Vec::with_capacity(family.endpoints.len());
-        for endpoint in &family.endpoints {
+        for endpoint in family.endpoints.iter() {
             let node_name = endpoint.node.as_deref();
             let node = node_name.and_then(|name| self.index_of(name));
             let rewound =

@@ -295,7 +295,7 @@ fn no_turn_costs_a_zone_its_last_endpoint() {
     for (vm, zone) in world.vms.iter_mut().zip(["1", "2", "2"]) {
         vm.zone = zone;
         endpoints.push(Endpoint {
-            node: Some(vm.node.name.clone()),
+            node: Some(vm.node.name.as_str().into()),
             zone: Some(zone.into()),
             ..Endpoint::default()
         });
@@ -305,7 +305,7 @@ fn no_turn_costs_a_zone_its_last_endpoint() {
         name: "web".into(),
         routing: Routing::SameZone,
         families: vec![Family {
-            endpoints,
+            endpoints: endpoints.into(),
             ..Family::default()
         }],
         ..Service::default()

@@ -7,6 +7,7 @@ use super::pod::WorkloadPod;
 use super::query::{Change, Failure, Object, Query};
 use super::quota::Quota;
 use super::workload::{Workload, WorkloadId, WorkloadKind};
+use crate::name::Name;
 
 /// Something that has to be read from the API server first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +27,14 @@ impl<T> Known<T> {
         }
     }
 
+    pub fn as_ref(&self) -> Known<&T> {
+        match self {
+            Self::NotYet => Known::NotYet,
+            Self::Forbidden => Known::Forbidden,
+            Self::Yes(value) => Known::Yes(value),
+        }
+    }
+
     pub fn ok(self) -> Option<T> {
         match self {
             Self::Yes(value) => Some(value),
@@ -38,7 +47,41 @@ impl<T> Known<T> {
     }
 }
 
-type Objects = BTreeMap<String, Object>;
+/// The objects of one query, in the order of their keys. A map would hold each key a second time.
+struct Objects(Vec<Object>);
+
+impl Objects {
+    fn new(mut all: Vec<Object>) -> Self {
+        all.sort_unstable_by(|a, b| a.key().cmp(b.key()));
+        all.dedup_by(|a, b| a.key() == b.key());
+        all.shrink_to_fit();
+        Self(all)
+    }
+
+    fn place(&self, key: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|object| object.key().cmp(key))
+    }
+
+    fn get(&self, key: &str) -> Option<&Object> {
+        self.place(key).ok().map(|place| &self.0[place])
+    }
+
+    fn store(&mut self, object: Object) {
+        match self.place(object.key()) {
+            Ok(place) => match (&object, &self.0[place]) {
+                (Object::Pod(new), Object::Pod(old)) if new.is_older_than(old) => {}
+                _ => self.0[place] = object,
+            },
+            Err(place) => self.0.insert(place, object),
+        }
+    }
+
+    fn remove(&mut self, key: &str) {
+        if let Ok(place) = self.place(key) {
+            self.0.remove(place);
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Cache {
@@ -62,12 +105,9 @@ impl Cache {
             return;
         };
         match (change, &mut *result) {
-            (Change::Listed(all), _) => {
-                let keyed = all.into_iter().map(|it| (it.key().to_owned(), it));
-                *result = Known::Yes(keyed.collect());
-            }
-            (Change::Applied(object), Known::Yes(objects)) => store(objects, object),
-            (Change::Deleted(object), Known::Yes(objects)) => drop(objects.remove(object.key())),
+            (Change::Listed(all), _) => *result = Known::Yes(Objects::new(all)),
+            (Change::Applied(object), Known::Yes(objects)) => objects.store(object),
+            (Change::Deleted(object), Known::Yes(objects)) => objects.remove(object.key()),
             (Change::Failed(Failure::Forbidden(_)), Known::NotYet) => *result = Known::Forbidden,
             _ => {}
         }
@@ -77,9 +117,9 @@ impl Cache {
     pub fn update_pod(&mut self, pod: WorkloadPod) {
         let query = Query::PodsOnNode(pod.node.clone());
         if let Some(Known::Yes(objects)) = self.results.get_mut(&query)
-            && objects.contains_key(&pod.uid)
+            && objects.get(&pod.uid).is_some()
         {
-            store(objects, Object::Pod(Box::new(pod)));
+            objects.store(Object::Pod(Box::new(pod)));
         }
     }
 
@@ -97,7 +137,7 @@ impl Cache {
         of_kind: fn(&'a Object) -> Option<&'a T>,
     ) -> Known<Vec<&'a T>> {
         let objects = self.objects(query);
-        objects.map(|objects| objects.values().filter_map(of_kind).collect())
+        objects.map(|objects| objects.0.iter().filter_map(of_kind).collect())
     }
 
     pub fn is_listed(&self, query: &Query) -> bool {
@@ -105,7 +145,7 @@ impl Cache {
     }
 
     pub fn is_forbidden(&self, query: &Query) -> bool {
-        self.objects(query) == Known::Forbidden
+        matches!(self.objects(query), Known::Forbidden)
     }
 
     pub fn pods(&self, query: &Query) -> Known<Vec<&WorkloadPod>> {
@@ -115,15 +155,15 @@ impl Cache {
         })
     }
 
-    pub fn budgets(&self, namespace: &str) -> Known<Vec<&Budget>> {
-        self.all(&Query::Budgets(namespace.into()), |object| match object {
+    pub fn budgets(&self, namespace: &Name) -> Known<Vec<&Budget>> {
+        self.all(&Query::Budgets(namespace.clone()), |object| match object {
             Object::Budget(budget) => Some(&**budget),
             _ => None,
         })
     }
 
-    pub fn quotas(&self, namespace: &str) -> Known<Vec<&Quota>> {
-        self.all(&Query::Quotas(namespace.into()), |object| match object {
+    pub fn quotas(&self, namespace: &Name) -> Known<Vec<&Quota>> {
+        self.all(&Query::Quotas(namespace.clone()), |object| match object {
             Object::Quota(quota) => Some(&**quota),
             _ => None,
         })
@@ -144,13 +184,4 @@ impl Cache {
             WorkloadKind::StatefulSet => Query::StatefulSets(id.namespace.clone()),
         }
     }
-}
-
-fn store(objects: &mut Objects, object: Object) {
-    if let (Object::Pod(new), Some(Object::Pod(old))) = (&object, objects.get(object.key()))
-        && new.is_older_than(old)
-    {
-        return;
-    }
-    objects.insert(object.key().into(), object);
 }

@@ -1,32 +1,36 @@
 //! A pod as the controller sees it: whose it is, where it runs, and whether it serves.
 
+use std::sync::Arc;
+
 use super::quota::Resources;
 use super::workload::{WorkloadId, WorkloadKind};
+use crate::name::Name;
 use crate::selector::Labels;
 
 /// The label by which a Deployment's ReplicaSet selects its pods.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 
+/// A wave of drains can bring most of a cluster's pods into the cache, so replicas share all they can.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WorkloadPod {
     pub uid: String,
-    pub namespace: String,
+    pub namespace: Name,
     pub name: String,
     pub resource_version: String,
     /// The name is empty until the pod is scheduled.
-    pub node: String,
+    pub node: Name,
     pub labels: Labels,
     pub ownership: Ownership,
     /// The value of `lastcall/released`, which is the id of the notice that led to the release.
-    pub released_for: Option<String>,
+    pub released_for: Option<Name>,
     pub lifecycle: Lifecycle,
     /// The agent has taken the pod out of its endpoints.
     pub is_withdrawn: bool,
     /// A container mounts a PersistentVolumeClaim, and may write to it.
     pub has_writable_claim: bool,
     /// What a copy of the pod would count against a ResourceQuota.
-    pub usage: Resources,
-    pub priority_class: String,
+    pub usage: Arc<Resources>,
+    pub priority_class: Name,
     pub notification: Notification,
 }
 
@@ -34,12 +38,12 @@ pub struct WorkloadPod {
 pub enum Ownership {
     #[default]
     None,
-    Controlled(Owner),
+    Controlled(Arc<Owner>),
     /// lastcall has taken the pod from this ReplicaSet, which still owns it for garbage collection.
-    Released(Owner),
+    Released(Arc<Owner>),
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Owner {
     pub kind: String,
     pub name: String,
@@ -72,12 +76,12 @@ pub enum Lifecycle {
 /// The annotations `lastcall/reason` and `lastcall/deadline`. The default is to have neither.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Notification {
-    pub reason: Option<String>,
-    pub deadline: Option<String>,
+    pub reason: Option<Name>,
+    pub deadline: Option<Name>,
 }
 
 impl WorkloadPod {
-    pub fn owner(&self) -> Option<&Owner> {
+    pub fn owner(&self) -> Option<&Arc<Owner>> {
         match &self.ownership {
             Ownership::None => None,
             Ownership::Controlled(owner) | Ownership::Released(owner) => Some(owner),
@@ -99,19 +103,26 @@ impl WorkloadPod {
 
     /// The Deployment or StatefulSet that the pod's owner reference points to.
     pub fn workload(&self) -> Option<WorkloadId> {
-        let owner = self.owner()?;
-        let (kind, name) = match owner.deployment_and_hash() {
-            Some((name, hash)) if self.is_released() || self.has_hash(hash) => {
-                (WorkloadKind::Deployment, name)
-            }
-            _ if owner.kind == "StatefulSet" => (WorkloadKind::StatefulSet, owner.name.as_str()),
-            _ => return None,
-        };
+        let (kind, name) = self.workload_name()?;
         Some(WorkloadId {
             namespace: self.namespace.clone(),
             kind,
             name: name.into(),
         })
+    }
+
+    pub fn belongs_to(&self, id: &WorkloadId) -> bool {
+        self.namespace == id.namespace && self.workload_name() == Some((id.kind, &id.name))
+    }
+
+    fn workload_name(&self) -> Option<(WorkloadKind, &str)> {
+        let owner = self.owner()?;
+        match owner.deployment_and_hash() {
+            Some((name, hash)) if self.is_released() || self.has_hash(hash) => {
+                Some((WorkloadKind::Deployment, name))
+            }
+            _ => (owner.kind == "StatefulSet").then_some((WorkloadKind::StatefulSet, &owner.name)),
+        }
     }
 
     fn has_hash(&self, hash: &str) -> bool {

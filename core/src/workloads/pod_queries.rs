@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::cache::Cache;
 use super::query::Query;
+use crate::name::Name;
 use crate::selector::{Operator, Requirement, Selector};
 
 /// Past this many watches in one namespace, one watch of all its pods is cheaper.
@@ -14,95 +15,113 @@ const MOST_PER_NAMESPACE: usize = 8;
 /// This many values keep a request's URL short enough for any proxy.
 const MOST_VALUES: usize = 60;
 
-/// A namespace, a label's key and its value. An empty key stands for any pod of the namespace.
-type Term = (String, String, String);
+/// A label's key and its value. An empty key stands for any pod of the namespace.
+type Term<'a> = (&'a str, &'a str);
+/// The query for each value of each key.
+type Covering = BTreeMap<String, BTreeMap<String, Query>>;
 
 #[derive(Default)]
 pub struct PodQueries {
     /// A term stays with the query that first covered it, so a new drain restarts no watch.
-    covering: BTreeMap<Term, Query>,
+    by_namespace: BTreeMap<Name, Covering>,
 }
 
 impl PodQueries {
     /// The queries that deliver at least the pods of these selectors, each in its namespace.
     pub fn cover<'a>(
         &mut self,
-        selectors: impl Iterator<Item = (&'a str, &'a Selector)>,
+        selectors: impl Iterator<Item = (&'a Name, &'a Selector)>,
         cache: &Cache,
     ) -> BTreeSet<Query> {
-        let wanted: BTreeSet<_> = selectors.map(|(ns, selector)| term(ns, selector)).collect();
-        self.covering.retain(|term, _| wanted.contains(term));
-        let mut new_values = BTreeMap::<_, Vec<String>>::new();
-        for (namespace, key, value) in wanted {
-            let term = (namespace.clone(), key.clone(), value.clone());
-            if !self.covering.contains_key(&term) {
-                new_values.entry((namespace, key)).or_default().push(value);
-            }
+        let mut wanted = BTreeMap::<_, BTreeSet<_>>::new();
+        for (namespace, selector) in selectors {
+            wanted.entry(namespace).or_default().insert(term(selector));
         }
-        for ((namespace, key), values) in new_values {
-            for values in values.chunks(MOST_VALUES) {
-                let query = self.query_with_room(&namespace, &key, values);
-                let term = |value: &String| (namespace.clone(), key.clone(), value.clone());
-                self.covering
-                    .extend(values.iter().map(|value| (term(value), query.clone())));
-            }
-        }
-        for ((namespace, ..), query) in &mut self.covering {
+        self.by_namespace
+            .retain(|name, _| wanted.contains_key(name));
+        let mut open = BTreeSet::new();
+        for (namespace, terms) in wanted {
+            let covering = self.by_namespace.entry(namespace.clone()).or_default();
+            cover_namespace(namespace, covering, &terms);
             let whole = whole_namespace(namespace);
             if cache.is_listed(&whole) {
-                *query = whole;
+                let all = covering.values_mut().flat_map(BTreeMap::values_mut);
+                all.for_each(|query| *query = whole.clone());
             }
+            open.extend(queries(covering).cloned());
         }
-        self.covering.values().cloned().collect()
+        open
     }
 
     /// The query that `cover` has chosen for a selector.
     pub fn query_for(&self, namespace: &str, selector: &Selector) -> Option<&Query> {
-        self.covering.get(&term(namespace, selector))
+        let (key, value) = term(selector);
+        self.by_namespace.get(namespace)?.get(key)?.get(value)
     }
+}
 
-    fn query_with_room(&self, namespace: &str, key: &str, values: &[String]) -> Query {
-        let from = (namespace.to_owned(), String::new(), String::new());
-        let terms = self.covering.range(from..);
-        let open = terms.take_while(|((other, ..), _)| other == namespace);
-        let open: BTreeSet<_> = open.map(|(_, query)| query).collect();
-        let whole = whole_namespace(namespace);
-        if key.is_empty() || open.len() >= MOST_PER_NAMESPACE || open.contains(&whole) {
-            return whole;
+fn cover_namespace(namespace: &Name, covering: &mut Covering, terms: &BTreeSet<Term>) {
+    covering.retain(|key, values| {
+        values.retain(|value, _| terms.contains(&(key, value)));
+        !values.is_empty()
+    });
+    let mut new_values = BTreeMap::<_, Vec<String>>::new();
+    for &(key, value) in terms {
+        if !covering.get(key).is_some_and(|it| it.contains_key(value)) {
+            new_values.entry(key).or_default().push(value.into());
         }
-        let any_of = Requirement {
-            key: key.into(),
-            operator: Operator::In,
-            values: values.to_vec(),
-        };
-        Query::Pods {
-            namespace: namespace.into(),
-            selector: Selector(vec![any_of]).to_string(),
+    }
+    for (key, values) in new_values {
+        for values in values.chunks(MOST_VALUES) {
+            let query = query_with_room(namespace, covering, key, values);
+            let covered = values.iter().map(|value| (value.clone(), query.clone()));
+            covering.entry(key.into()).or_default().extend(covered);
         }
     }
 }
 
-fn whole_namespace(namespace: &str) -> Query {
+fn queries(covering: &Covering) -> impl Iterator<Item = &Query> {
+    covering.values().flat_map(BTreeMap::values)
+}
+
+fn query_with_room(namespace: &Name, covering: &Covering, key: &str, values: &[String]) -> Query {
+    let open: BTreeSet<_> = queries(covering).collect();
+    let whole = whole_namespace(namespace);
+    if key.is_empty() || open.len() >= MOST_PER_NAMESPACE || open.contains(&whole) {
+        return whole;
+    }
+    let any_of = Requirement {
+        key: key.into(),
+        operator: Operator::In,
+        values: values.to_vec(),
+    };
     Query::Pods {
-        namespace: namespace.into(),
-        selector: String::new(),
+        namespace: namespace.clone(),
+        selector: Selector(vec![any_of]).to_string().into(),
+    }
+}
+
+fn whole_namespace(namespace: &Name) -> Query {
+    Query::Pods {
+        namespace: namespace.clone(),
+        selector: Name::default(),
     }
 }
 
 /// One label that every pod of the selector has. A workload's name narrows the most.
-fn term(namespace: &str, selector: &Selector) -> Term {
+fn term(selector: &Selector) -> Term<'_> {
     let exact =
         selector
             .0
             .iter()
             .filter_map(|wanted| match (wanted.operator, wanted.values.as_slice()) {
-                (Operator::In, [value]) if !value.is_empty() => Some((wanted.key.as_str(), value)),
+                (Operator::In, [value]) if !value.is_empty() => Some((&*wanted.key, &**value)),
                 _ => None,
             });
     let is_name = |key: &str| key == "app" || key.ends_with("name") || key.ends_with("-app");
-    let best = exact.min_by_key(|(key, _)| !is_name(key));
-    let (key, value) = best.map_or(("", ""), |(key, value)| (key, value.as_str()));
-    (namespace.into(), key.into(), value.into())
+    exact
+        .min_by_key(|(key, _)| !is_name(key))
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -112,9 +131,10 @@ mod tests {
 
     fn cover(queries: &mut PodQueries, cache: &Cache, selectors: &[String]) -> Vec<String> {
         let selectors: Vec<Selector> = selectors.iter().map(|s| s.parse().unwrap()).collect();
-        let open = queries.cover(selectors.iter().map(|selector| ("shop", selector)), cache);
+        let shop = Name::from("shop");
+        let open = queries.cover(selectors.iter().map(|selector| (&shop, selector)), cache);
         let text = |query| match query {
-            Query::Pods { selector, .. } => selector,
+            Query::Pods { selector, .. } => selector.to_string(),
             other => panic!("{other:?}"),
         };
         open.into_iter().map(text).collect()
@@ -137,8 +157,8 @@ mod tests {
         let selectors: Vec<_> = (0..30).map(|n| format!("key{n}=x")).collect();
         let open = cover(&mut queries, &cache, &selectors);
         assert_eq!(open.len(), MOST_PER_NAMESPACE + 1);
-        cache.keep_open(&[whole_namespace("shop")].into());
-        cache.apply(&whole_namespace("shop"), Change::Listed(Vec::new()));
+        cache.keep_open(&[whole_namespace(&"shop".into())].into());
+        cache.apply(&whole_namespace(&"shop".into()), Change::Listed(Vec::new()));
         assert_eq!(cover(&mut queries, &cache, &selectors), [""]);
     }
 }

@@ -4,20 +4,21 @@ use super::budget::Budget;
 use super::pod::WorkloadPod;
 use super::quota::Quota;
 use super::workload::Workload;
+use crate::name::Name;
 
 /// One list and watch. A name is that of a namespace, except in `PodsOnNode`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Query {
-    PodsOnNode(String),
+    PodsOnNode(Name),
     /// The label selector is in kubectl's form. An empty one selects the whole namespace.
     Pods {
-        namespace: String,
-        selector: String,
+        namespace: Name,
+        selector: Name,
     },
-    Deployments(String),
-    StatefulSets(String),
-    Budgets(String),
-    Quotas(String),
+    Deployments(Name),
+    StatefulSets(Name),
+    Budgets(Name),
+    Quotas(Name),
 }
 
 impl Query {

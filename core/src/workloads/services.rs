@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::query::Change;
-use crate::selector::{Labels, Selector};
+use crate::name::Name;
+use crate::selector::{Labels, Selector, SelectorIndex};
 use crate::time::Moment;
 
 /// Eight bytes that stand for a pod's UID or a node's name.
@@ -19,7 +20,7 @@ impl Fingerprint {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ServiceSpec {
-    pub namespace: Box<str>,
+    pub namespace: Name,
     pub name: Box<str>,
     /// There is no selector if Kubernetes does not manage the Service's endpoints.
     pub selector: Option<Selector>,
@@ -38,7 +39,7 @@ impl ServiceSpec {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct EndpointSlice {
-    pub namespace: Box<str>,
+    pub namespace: Name,
     pub name: Box<str>,
     pub service: Box<str>,
     /// The endpoints that are ready and not terminating.
@@ -93,13 +94,16 @@ impl ServiceIndex {
         self.by_namespace.values().flat_map(BTreeMap::values)
     }
 
-    /// The Services that select a pod with these labels.
-    pub fn selecting(&self, namespace: &str, labels: &Labels) -> Vec<&Service> {
-        let services = self.by_namespace.get(namespace).into_iter().flatten();
-        services
-            .map(|(_, service)| service)
-            .filter(|service| service.spec().is_some_and(|spec| spec.selects(labels)))
-            .collect()
+    /// Finds the Services that select a pod of one of these namespaces.
+    pub fn selectors<'a>(
+        &'a self,
+        namespaces: impl Iterator<Item = &'a str>,
+    ) -> SelectorIndex<'a, Service> {
+        let services = namespaces.filter_map(|name| self.by_namespace.get(name));
+        SelectorIndex::new(services.flat_map(BTreeMap::values).filter_map(|service| {
+            let spec = service.spec()?;
+            Some((&*spec.namespace, spec.selector.as_ref()?, service))
+        }))
     }
 
     pub fn apply_service(&mut self, change: Change<ServiceSpec>) {

@@ -1,7 +1,9 @@
 //! A Deployment or a StatefulSet.
 
 use std::fmt;
+use std::sync::Arc;
 
+use crate::name::Name;
 use crate::selector::Selector;
 use crate::topology::Needs;
 
@@ -14,7 +16,7 @@ pub enum WorkloadKind {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WorkloadId {
-    pub namespace: String,
+    pub namespace: Name,
     pub kind: WorkloadKind,
     pub name: String,
 }
@@ -35,7 +37,7 @@ pub struct Workload {
     /// The pod template allows one node only.
     pub pins_node: bool,
     /// The labels and taints that the pod template asks for or tolerates. It has no requests.
-    pub needs: Needs,
+    pub needs: Arc<Needs>,
     /// The condition `ReplicaFailure` says that pods are being refused, as by a quota or a webhook.
     pub cannot_create_pods: bool,
 }

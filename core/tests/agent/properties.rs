@@ -230,10 +230,10 @@ fn a_restore_leaves_the_node_as_others_made_it() {
     }
     let edits: [fn(&mut Node); 6] = [
         |node| node.taints.push(taint("gpu")),
-        |node| drop(node.labels.insert(DRAINING.into(), "theirs".into())),
-        |node| drop(node.labels.insert("extra".into(), "theirs".into())),
+        |node| node.labels.insert(DRAINING.into(), "theirs".into()),
+        |node| node.labels.insert("extra".into(), "theirs".into()),
         // These three cannot be told from lastcall's own once it has made them.
-        |node| drop(node.labels.insert("same".into(), "ours".into())),
+        |node| node.labels.insert("same".into(), "ours".into()),
         |node| node.taints.push(taint(DRAINING)),
         |node| node.unschedulable = true,
     ];

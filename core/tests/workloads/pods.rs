@@ -149,16 +149,16 @@ impl World {
             namespace: NAMESPACE.into(),
             name: pod.uid.clone(),
             resource_version: pod.version.to_string(),
-            node: pod.machine.map(node_name).unwrap_or_default(),
+            node: pod.machine.map(node_name).unwrap_or_default().into(),
             labels: deployment.labels(pod.released_for.is_none()),
             ownership: match pod.released_for {
-                Some(_) => Ownership::Released(owner),
-                None => Ownership::Controlled(owner),
+                Some(_) => Ownership::Released(owner.into()),
+                None => Ownership::Controlled(owner.into()),
             },
-            released_for: pod.released_for.clone(),
+            released_for: pod.released_for.as_ref().map(Into::into),
             lifecycle: pod.lifecycle,
             has_writable_claim: deployment.quirk == Quirk::WritableClaim,
-            usage: vec![("pods".into(), 1000)],
+            usage: vec![("pods".into(), 1000)].into(),
             ..WorkloadPod::default()
         }
     }

@@ -27,7 +27,7 @@ use crate::kubernetes::{ApiError, Kube, list};
 
 const RESOURCES: &str = "nodes,pods,pdb,services,endpointslices,deployments,quota";
 const NO_DEPLOYMENTS: &str = "it is not shown which pods are replaced first";
-/// A node can have pods of a hundred namespaces, and each request takes a connection.
+/// A node can have pods of a hundred namespaces, whose lists should not all load the API server at once.
 const LISTS_AT_ONCE: usize = 4;
 
 /// The state of a cluster at one moment.
@@ -188,7 +188,7 @@ impl Snapshot {
             facts.pod.uid = pod.full_name();
         }
         if !facts.pod.node.is_empty() {
-            let on_node = self.pods.entry(facts.pod.node.clone());
+            let on_node = self.pods.entry(facts.pod.node.to_string());
             on_node.or_default().push(pod);
         }
         self.objects.pods.push(facts);

@@ -35,7 +35,7 @@ pub async fn end_releases(
         pods.sort_by(|a, b| a.uid.cmp(&b.uid));
         let mut is_done = true;
         for pod in &pods {
-            let node = nodes.iter().find(|node| node.name == pod.node);
+            let node = nodes.iter().find(|node| pod.node == node.name);
             let Err(error) = end_release(kube, pod, node).await else {
                 continue;
             };

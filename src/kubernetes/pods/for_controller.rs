@@ -7,30 +7,35 @@ use lastcall_core::workloads::{
 };
 
 use super::{ContainerSpec, WirePod};
+use crate::kubernetes::intern::{self, Interner};
 use crate::kubernetes::{meta, quantity};
 
 /// A container waits for these reasons on its way up. Any other reason is an error.
 const USUAL_WAITS: [&str; 3] = ["", "ContainerCreating", "PodInitializing"];
 
+static OWNERS: Interner<Owner> = Interner::new();
+static USAGES: Interner<Resources> = Interner::new();
+
 impl From<WirePod> for WorkloadPod {
     fn from(pod: WirePod) -> Self {
+        let name = |text: Option<String>| text.as_deref().map(intern::name);
         Self {
             ownership: pod.ownership(),
             lifecycle: pod.lifecycle(),
             is_withdrawn: pod.readiness().is_withdrawn(),
             has_writable_claim: pod.has_writable_claim(),
-            usage: pod.usage(),
+            usage: USAGES.share(pod.usage()),
             uid: pod.metadata.uid,
-            namespace: pod.metadata.namespace,
+            namespace: intern::name(&pod.metadata.namespace),
             name: pod.metadata.name,
             resource_version: pod.metadata.resource_version,
-            node: pod.spec.node_name,
-            labels: pod.metadata.labels,
-            released_for: pod.metadata.annotations.released,
-            priority_class: pod.spec.priority_class_name,
+            node: intern::name(&pod.spec.node_name),
+            labels: intern::labels(pod.metadata.labels),
+            released_for: name(pod.metadata.annotations.released),
+            priority_class: intern::name(&pod.spec.priority_class_name),
             notification: Notification {
-                reason: pod.metadata.annotations.reason,
-                deadline: pod.metadata.annotations.deadline,
+                reason: name(pod.metadata.annotations.reason),
+                deadline: name(pod.metadata.annotations.deadline),
             },
         }
     }
@@ -39,10 +44,12 @@ impl From<WirePod> for WorkloadPod {
 impl WirePod {
     /// A pod whose label someone has put back is its ReplicaSet's again, whatever its annotation says.
     fn ownership(&self) -> Ownership {
-        let convert = |owner: &meta::Owner| Owner {
-            kind: owner.kind.clone(),
-            name: owner.name.clone(),
-            uid: owner.uid.clone(),
+        let convert = |owner: &meta::Owner| {
+            OWNERS.share(Owner {
+                kind: owner.kind.clone(),
+                name: owner.name.clone(),
+                uid: owner.uid.clone(),
+            })
         };
         let owners = &self.metadata.owner_references;
         if let Some(controller) = owners.iter().find(|owner| owner.controller) {

@@ -3,7 +3,6 @@
 //! kube's watcher holds three copies of a whole page, which would be most of an agent's memory.
 
 use std::collections::VecDeque;
-use std::io::ErrorKind;
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -173,8 +172,7 @@ impl Stream {
         match bounded.read_until(b'\n', &mut line).await {
             Ok(LARGEST_OBJECT) => return Err(unreadable("an object is too large")),
             Ok(_) if line.ends_with(b"\n") => self.body = Some(body),
-            Err(error) if !was_cut(&error) => return Err(broken(error)),
-            // The next watch carries on from the last whole line.
+            // The watch has ended or lost its connection. The next carries on from the last whole line.
             _ => return Ok(None),
         }
         if line.trim_ascii().is_empty() {
@@ -192,10 +190,6 @@ impl Stream {
         self.position.resource_version = version;
         Ok(event)
     }
-}
-
-fn was_cut(error: &std::io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::TimedOut)
 }
 
 fn broken(error: std::io::Error) -> ApiError {

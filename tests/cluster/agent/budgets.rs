@@ -80,7 +80,7 @@ async fn a_pod_whose_eviction_hangs_in_a_webhook_is_deleted_in_time_too() {
 /// A real admission webhook for evictions in the test's namespace.
 async fn guard_by_webhook(rig: &Rig, hangs: bool) -> Server {
     let pki = Pki::new().await;
-    let tls = Some(pki.server(&[]).await.acceptor());
+    let tls = Some(pki.server(&[]).await.acceptor(&[]));
     let server = Server::start("127.0.0.1", tls, move |request| async move {
         let review: Value = serde_json::from_slice(request.body()).unwrap();
         let request = &review["request"];

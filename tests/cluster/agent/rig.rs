@@ -29,7 +29,7 @@ pub struct Rig {
     pub logind: Logind,
     /// The agent's way to the API server. The test and the kubelet go round it.
     pub proxy: ApiProxy,
-    token: String,
+    pub token: String,
 }
 
 impl Rig {

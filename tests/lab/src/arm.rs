@@ -82,7 +82,7 @@ impl Arm {
     /// Serves HTTPS on loopback. Writes take 200 ms, and lists have two items a page.
     pub async fn start() -> Self {
         let pki = Pki::new().await;
-        let acceptor = pki.server(&[]).await.acceptor();
+        let acceptor = pki.server(&[]).await.acceptor(&[]);
         Self::serve(Some((pki, acceptor)))
     }
 
@@ -141,7 +141,7 @@ impl Arm {
     /// TLS for another loopback server, which whoever trusts this stand-in trusts too.
     pub async fn acceptor(&self) -> tokio_rustls::TlsAcceptor {
         let pki = self.pki.as_ref().expect("an ARM that serves HTTPS");
-        pki.server(&[]).await.acceptor()
+        pki.server(&[]).await.acceptor(&[])
     }
 
     /// Writes as someone else would, and so cancels a running operation.

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 use crate::api::{Api, JSON};
+use crate::etcd::Etcd;
 use crate::net::{self, HOST_IP};
 use crate::pki::{KeyPair, Pki};
 use crate::process::{self, Process};
@@ -38,6 +39,7 @@ pub struct Cluster {
     port: u16,
     api_server_args: Vec<String>,
     api_server: Mutex<Option<Process>>,
+    pub etcd: Etcd,
     daemons: Vec<Process>,
     pub(crate) serving: KeyPair,
     pki: Pki,
@@ -76,10 +78,10 @@ impl Cluster {
         )
         .unwrap();
 
-        let (etcd, etcd_url) = start_etcd(dir.path());
+        let etcd = Etcd::start(dir.path());
         let port = net::free_port();
         let mut api_server_args = vec![
-            format!("--etcd-servers={etcd_url}"),
+            format!("--etcd-servers={}", etcd.url),
             format!("--secure-port={port}"),
             format!("--advertise-address={HOST_IP}"),
             format!("--tls-cert-file={}", serving.cert.display()),
@@ -122,7 +124,8 @@ impl Cluster {
             port,
             api_server_args,
             api_server: Mutex::default(),
-            daemons: vec![etcd],
+            etcd,
+            daemons: Vec::new(),
             serving,
             pki,
             dir,
@@ -172,7 +175,9 @@ impl Cluster {
 
     /// Freezes etcd, or lets it run again. Meanwhile the API server accepts requests and answers none.
     pub fn freeze_etcd(&self, frozen: bool) {
-        self.daemons[0].signal(if frozen { Signal::STOP } else { Signal::CONT });
+        self.etcd
+            .process
+            .signal(if frozen { Signal::STOP } else { Signal::CONT });
     }
 
     /// Starts the API server on its old port, and waits until it is ready.
@@ -271,22 +276,6 @@ impl Deref for Cluster {
     fn deref(&self) -> &Api {
         &self.api
     }
-}
-
-fn start_etcd(dir: &Path) -> (Process, String) {
-    let [client, peer] = [(); 2].map(|()| format!("http://127.0.0.1:{}", net::free_port()));
-    let mut command = Command::new("etcd");
-    command.arg("--data-dir").arg(dir.join("etcd")).args([
-        format!("--listen-client-urls={client}"),
-        format!("--advertise-client-urls={client}"),
-        format!("--listen-peer-urls={peer}"),
-        format!("--initial-advertise-peer-urls={peer}"),
-        format!("--initial-cluster=default={peer}"),
-    ]);
-    (
-        Process::spawn("etcd", &mut command).show_on_panic(3),
-        client,
-    )
 }
 
 pub(crate) fn kubeconfig(server: &str, ca_file: &Path, user: Value) -> String {

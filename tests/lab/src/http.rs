@@ -7,9 +7,9 @@ use std::path::Path;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
-use hyper::server::conn::http1;
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
@@ -28,7 +28,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Serves on a free port of `ip`. A handler's `None` closes the connection with no reply.
+    /// Serves on a free port of `ip`. A handler's `None` ends the request with no reply.
     pub fn start<F>(
         ip: &str,
         tls: Option<TlsAcceptor>,
@@ -78,10 +78,10 @@ impl Server {
 async fn serve<F>(
     stream: tokio::net::TcpStream,
     tls: Option<TlsAcceptor>,
-    handler: impl Fn(Request) -> F + Clone,
+    handler: impl Fn(Request) -> F + Clone + Send + 'static,
 ) -> io::Result<()>
 where
-    F: Future<Output = Option<Response>>,
+    F: Future<Output = Option<Response>> + Send + 'static,
 {
     stream.set_nodelay(true)?;
     let service = service_fn(move |request: http::Request<Incoming>| {
@@ -94,20 +94,22 @@ where
                 .ok_or(io::Error::other("closed on purpose"))
         }
     });
-    let mut builder = http1::Builder::new();
-    // A stand-in's clock is its own.
-    builder.auto_date_header(false);
+    // A stand-in's clock is its own, so neither protocol adds a date.
+    let mut http1 = http1::Builder::new();
+    http1.auto_date_header(false);
     match tls {
         Some(tls) => {
-            builder
-                .serve_connection(TokioIo::new(tls.accept(stream).await?), service)
-                .await
+            let stream = tls.accept(stream).await?;
+            if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
+                let mut http2 = http2::Builder::new(TokioExecutor::new());
+                // The limit is the API server's.
+                http2.auto_date_header(false).max_concurrent_streams(100);
+                http2.serve_connection(TokioIo::new(stream), service).await
+            } else {
+                http1.serve_connection(TokioIo::new(stream), service).await
+            }
         }
-        None => {
-            builder
-                .serve_connection(TokioIo::new(stream), service)
-                .await
-        }
+        None => http1.serve_connection(TokioIo::new(stream), service).await,
     }
     .map_err(io::Error::other)
 }

@@ -99,14 +99,18 @@ fn request(dir: &Path, subject: &str) -> (KeyPair, Command) {
 }
 
 impl KeyPair {
-    pub fn acceptor(&self) -> TlsAcceptor {
+    /// `protocols` are those that the server offers by ALPN, such as `h2`.
+    pub fn acceptor(&self, protocols: &[&str]) -> TlsAcceptor {
         let cert = CertificateDer::from_pem_file(&self.cert).unwrap();
         let key = PrivateKeyDer::from_pem_file(&self.key).unwrap();
-        let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![cert], key);
-        TlsAcceptor::from(Arc::new(config.unwrap()))
+        let mut config =
+            ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_no_client_auth()
+                .with_single_cert(vec![cert], key)
+                .unwrap();
+        config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
+        TlsAcceptor::from(Arc::new(config))
     }
 }

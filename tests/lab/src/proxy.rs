@@ -23,6 +23,7 @@ pub struct Request {
     /// The path and the query.
     pub uri: String,
     pub body: Value,
+    pub is_http2: bool,
     /// `None` until there is a reply.
     pub status: Option<u16>,
 }
@@ -44,7 +45,6 @@ struct Rule {
 #[derive(Default)]
 struct State {
     latency: Duration,
-    no_reuse: bool,
     clock_ahead: Option<jiff::SignedDuration>,
     rules: Vec<Rule>,
     requests: Vec<Request>,
@@ -74,6 +74,11 @@ pub struct ApiProxy {
 
 impl ApiProxy {
     pub fn start(cluster: &Cluster) -> Self {
+        Self::speaking(cluster, &["h2", "http/1.1"])
+    }
+
+    /// A proxy that offers only these protocols, by their ALPN names.
+    pub fn speaking(cluster: &Cluster, protocols: &[&str]) -> Self {
         let upstream = Arc::new(Upstream {
             url: cluster.url(),
             client: http::client(Some(cluster.ca_file())),
@@ -82,7 +87,7 @@ impl ApiProxy {
             state: Mutex::default(),
         });
         let shared = Arc::clone(&upstream);
-        let tls = Some(cluster.serving.acceptor());
+        let tls = Some(cluster.serving.acceptor(protocols));
         let server = Server::start("127.0.0.1", tls, move |request| {
             Arc::clone(&shared).handle(request)
         });
@@ -119,11 +124,6 @@ impl ApiProxy {
         self.upstream.state.lock().unwrap().clock_ahead = Some(ahead);
     }
 
-    /// Makes every request pay for a new connection.
-    pub fn close_after_each_reply(&self) {
-        self.upstream.state.lock().unwrap().no_reuse = true;
-    }
-
     /// Closes every connection, old or new, until `heal`.
     pub fn cut_off(&self) {
         self.server.set_reachable(false);
@@ -134,8 +134,8 @@ impl ApiProxy {
         self.upstream.silent.send_replace(true);
     }
 
-    /// The watches that are open now stay open and pass nothing more, as behind a NAT that has
-    /// forgotten them. New requests work.
+    /// The watches that are open now stay open and pass nothing more, although their connection
+    /// lives. New requests work.
     pub fn silence_watches(&self) {
         self.upstream.watch_fault.send_replace(WatchFault::Silent);
     }
@@ -201,8 +201,9 @@ impl Upstream {
         let record = Request {
             at: Instant::now(),
             method: request.method().to_string(),
-            uri: request.uri().to_string(),
+            uri: path_and_query(request.uri()).into(),
             body: serde_json::from_slice(request.body()).unwrap_or_default(),
+            is_http2: request.version() == ::http::Version::HTTP_2,
             status: None,
         };
         let (index, latency, canned) = {
@@ -232,10 +233,6 @@ impl Upstream {
                 .headers_mut()
                 .insert("date", date.to_string().parse().unwrap());
         }
-        if state.no_reuse {
-            let close = ::http::HeaderValue::from_static("close");
-            response.headers_mut().insert("connection", close);
-        }
         Some(response)
     }
 
@@ -247,9 +244,10 @@ impl Upstream {
         let (head, body) = request.into_parts();
         let is_watch = head.uri.query().is_some_and(|q| q.contains("watch=true"));
         let faults = self.watch_fault.subscribe();
-        let request = self
-            .client
-            .request(head.method, format!("{}{}", self.url, head.uri));
+        let request = self.client.request(
+            head.method,
+            format!("{}{}", self.url, path_and_query(&head.uri)),
+        );
         let reply = request.headers(head.headers).body(body).send().await.ok()?;
         let mut response = ::http::Response::builder().status(reply.status());
         *response.headers_mut()? = reply.headers().clone();
@@ -270,6 +268,11 @@ impl Upstream {
         });
         response.body(StreamBody::new(chunks).boxed_unsync()).ok()
     }
+}
+
+/// Over HTTP/2, a request's URI has the scheme and the host too.
+fn path_and_query(uri: &::http::Uri) -> &str {
+    uri.path_and_query().map_or("/", |it| it.as_str())
 }
 
 async fn last_frame(fault: WatchFault) -> Frame<hyper::body::Bytes> {

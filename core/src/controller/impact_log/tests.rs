@@ -72,11 +72,14 @@ impl World {
             namespace: "shop".into(),
             name: format!("db-{index}"),
             node: node.into(),
-            ownership: Ownership::Controlled(Owner {
-                kind: "StatefulSet".into(),
-                name: "db".into(),
-                ..Owner::default()
-            }),
+            ownership: Ownership::Controlled(
+                Owner {
+                    kind: "StatefulSet".into(),
+                    name: "db".into(),
+                    ..Owner::default()
+                }
+                .into(),
+            ),
             lifecycle: Lifecycle::Ready,
             ..WorkloadPod::default()
         };
@@ -157,7 +160,7 @@ impl World {
             pods.map(|pod| Object::Pod(Box::new(pod.clone()))).collect()
         };
         match query {
-            Query::PodsOnNode(name) => pods(&|node| node == name),
+            Query::PodsOnNode(name) => pods(&|node| node == name.as_str()),
             Query::StatefulSets(namespace) => vec![Object::Workload(Box::new(Workload {
                 id: WorkloadId {
                     namespace: namespace.clone(),

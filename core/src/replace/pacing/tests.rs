@@ -110,9 +110,9 @@ impl World {
                 && self
                     .nodes
                     .iter()
-                    .any(|node| node.name == pod.node && node.is_marked())
+                    .any(|node| pod.node == node.name && node.is_marked())
             {
-                pod.ownership = Ownership::Released(Owner::default());
+                pod.ownership = Ownership::Released(Owner::default().into());
             }
         }
     }
@@ -169,7 +169,7 @@ impl World {
 
     fn evict(&mut self) {
         for (pod, _) in self.pods.iter_mut().filter(|(pod, _)| pod.is_active()) {
-            let node = self.nodes.iter().find(|node| node.name == pod.node);
+            let node = self.nodes.iter().find(|node| pod.node == node.name);
             let holds = node.and_then(|node| node.holds.get());
             if holds
                 .is_some_and(|holds| holds.pods.get(&pod.uid).is_none_or(|it| it.hold.is_none()))

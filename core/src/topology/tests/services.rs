@@ -12,9 +12,9 @@ fn serving(nodes: &str, routing: Routing, on: &str) -> Cluster {
     let mut cluster = cluster(nodes);
     let endpoint = |name: &str| {
         let node = cluster.nodes.iter().find(|node| node.name == name);
-        let zone = node.and_then(|node| node.zone.clone());
+        let zone = node.and_then(|node| node.zone.as_ref().map(Into::into));
         Endpoint {
-            node: node.map(|node| node.name.clone()),
+            node: node.map(|node| node.name.as_str().into()),
             hint: zone.clone(),
             zone,
             leaving: false,
@@ -49,6 +49,10 @@ fn expect(cluster: &Cluster, question: &str, rule: Rule, status: Status, says: &
     let found = found(cluster, question);
     let matches = |f: &Finding| (f.rule, f.status) == (rule, status) && f.message.contains(says);
     assert!(found.iter().any(matches), "{says}: {found:#?}");
+}
+
+fn first_endpoint(cluster: &mut Cluster) -> &mut Endpoint {
+    &mut std::sync::Arc::make_mut(&mut service(cluster).families[0].endpoints)[0]
 }
 
 #[test]
@@ -94,7 +98,7 @@ fn a_service_without_hints_is_told_why() {
         expect(&serving(nodes, Auto, on), "", HintsOff, Fail, why);
     }
     let mut cluster = serving(SIX, Auto, "a1 b1 c1");
-    service(&mut cluster).families[0].endpoints[0].hint = None;
+    first_endpoint(&mut cluster).hint = None;
     expect(&cluster, "", HintsOff, Warn, "no hints yet");
     service(&mut cluster).families[0].foreign = true;
     expect(&cluster, "", HintsOff, Fail, "does not write");
@@ -167,7 +171,7 @@ fn imbalance_is_too_few_local_endpoints_or_outdated_hints() {
         "c has 0 of 1",
     );
     let mut cluster = serving(SIX, Auto, "a1 a2 b1 b2 c1 c2");
-    service(&mut cluster).families[0].endpoints[0].hint = Some("b".into());
+    first_endpoint(&mut cluster).hint = Some("b".into());
     expect(&cluster, "", HintsImbalanced, Fail, "a is 100% over");
 }
 
@@ -211,7 +215,7 @@ fn a_drain_under_way_is_blamed_for_what_it_has_begun_to_stop() {
     let expected = losing(&cluster, "a1");
     assert_eq!(expected.len(), 1);
     cluster.nodes[0].draining = true;
-    service(&mut cluster).families[0].endpoints[0].leaving = true;
+    first_endpoint(&mut cluster).leaving = true;
     assert_eq!(losing(&cluster, "a1"), expected);
     assert_eq!(losing(&cluster, "b2"), []);
 }

@@ -32,6 +32,19 @@ pub struct Row {
     pub met: bool,
 }
 
+impl Row {
+    /// A row with no peer, whose worst sample may be `most`.
+    pub fn at_most(measure: impl Into<String>, samples: &Samples, most: f64) -> Self {
+        Self {
+            measure: measure.into(),
+            lastcall: samples.to_string(),
+            peers: String::new(),
+            target: format!("{most}{}", samples.unit.suffix()),
+            met: samples.max() <= most,
+        }
+    }
+}
+
 /// One part of the chart. The first bar is lastcall's.
 #[derive(Deserialize, Serialize)]
 pub struct Panel {
@@ -46,6 +59,18 @@ pub enum Unit {
     Mebibytes,
     Millicores,
     Count,
+}
+
+impl Unit {
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Seconds => " s",
+            Self::Millis => " ms",
+            Self::Mebibytes => " MiB",
+            Self::Millicores => " millicores",
+            Self::Count => "",
+        }
+    }
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -70,6 +95,13 @@ impl Samples {
             Unit::Millis => time.as_secs_f64() * 1000.0,
             _ => time.as_secs_f64(),
         });
+    }
+
+    pub fn later_by(&self, time: Duration) -> Self {
+        let mut shift = Self::new(self.unit);
+        shift.add_time(time);
+        let sorted = self.sorted.iter().map(|it| it + shift.max()).collect();
+        Self { sorted, ..shift }
     }
 
     pub fn count(&self) -> usize {
@@ -105,14 +137,7 @@ impl Samples {
 
     /// `value` with this unit.
     pub fn show(&self, value: f64) -> String {
-        let unit = match self.unit {
-            Unit::Seconds => " s",
-            Unit::Millis => " ms",
-            Unit::Mebibytes => " MiB",
-            Unit::Millicores => " millicores",
-            Unit::Count => "",
-        };
-        self.number(value) + unit
+        self.number(value) + self.unit.suffix()
     }
 }
 
@@ -139,7 +164,7 @@ pub fn best<T, S: AsRef<Samples>>(entries: &[(T, S)]) -> &(T, S) {
 /// In Markdown.
 pub fn table(rows: &[Row]) -> String {
     let mut text =
-        String::from("| Measure | lastcall | Peers | Target | |\n|---|---|---|---|---|\n");
+        String::from("| Measure | lastcall | Peers | Target | Result |\n|---|---|---|---|---|\n");
     for row in rows {
         let verdict = if row.met { "met" } else { "**missed**" };
         let cells = [

@@ -3,6 +3,7 @@
 mod audit;
 mod chart;
 mod figures;
+mod large;
 mod measures;
 mod node;
 mod pods;
@@ -20,9 +21,11 @@ use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 
 use crate::figures::Figures;
-use crate::measures::Measure;
+use crate::measures::{Binaries, Measure};
+use crate::node::RealNode;
 
 #[derive(Parser)]
 #[command(
@@ -39,8 +42,8 @@ struct Args {
     /// Measure nothing; print and draw the figures that earlier runs saved
     #[arg(long)]
     saved: bool,
-    #[arg(long, env = "BENCH_BINARY", hide = true)]
-    binary: PathBuf,
+    #[command(flatten)]
+    binaries: Binaries,
     #[arg(long, env = "BENCH_OUTPUT", hide = true)]
     output: PathBuf,
 }
@@ -52,25 +55,44 @@ async fn main() -> ExitCode {
     let chosen = |measure: &&Measure| args.measures.is_empty() || args.measures.contains(measure);
     let measures: Vec<_> = Measure::value_variants().iter().filter(chosen).collect();
     let mut node = None;
-    for measure in measures.iter().filter(|_| !args.saved) {
-        let (began, file) = (Instant::now(), file(&args.output, measure));
-        let repeats = args.repeats.map_or(measure.repeats(), usize::from);
-        eprintln!("==> Measuring {} (repeats: {repeats})", measure.name());
-        // So that an old figure cannot pass for this run's.
-        let _ = fs::remove_file(&file);
-        let run = AssertUnwindSafe(measure.run(&args.binary, repeats, &mut node));
-        match run.catch_unwind().await {
-            Ok(figures) => {
-                fs::write(file, serde_json::to_vec_pretty(&figures).unwrap()).unwrap();
-                eprint!("{}", figures::table(&figures.rows));
-            }
-            Err(_) => node = None,
+    let groups = measures.chunk_by(|a, b| a.mostly_waits() && b.mostly_waits());
+    for group in groups.filter(|_| !args.saved) {
+        if let [alone] = group {
+            take(&args, alone, &mut node).await;
+        } else {
+            join_all(
+                group
+                    .iter()
+                    .map(async |it| take(&args, it, &mut None).await),
+            )
+            .await;
         }
-        eprintln!("    took {} s", began.elapsed().as_secs());
     }
     report(&args.output, &measures);
     let measured = |measure: &&Measure| file(&args.output, measure).exists();
     ExitCode::from(u8::from(!measures.iter().all(measured)))
+}
+
+/// Takes one measure, and saves its figures.
+async fn take(args: &Args, measure: &Measure, node: &mut Option<RealNode>) {
+    let (began, file) = (Instant::now(), file(&args.output, measure));
+    let repeats = args.repeats.map_or(measure.repeats(), usize::from);
+    eprintln!("==> Measuring {} (repeats: {repeats})", measure.name());
+    // So that an old figure cannot pass for this run's.
+    let _ = fs::remove_file(&file);
+    let run = AssertUnwindSafe(measure.run(&args.binaries, repeats, node));
+    match run.catch_unwind().await {
+        Ok(figures) => {
+            fs::write(file, serde_json::to_vec_pretty(&figures).unwrap()).unwrap();
+            eprint!("{}", figures::table(&figures.rows));
+        }
+        Err(_) => *node = None,
+    }
+    eprintln!(
+        "    {} took {} s",
+        measure.name(),
+        began.elapsed().as_secs()
+    );
 }
 
 fn file(output: &Path, measure: &Measure) -> PathBuf {

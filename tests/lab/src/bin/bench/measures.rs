@@ -6,6 +6,7 @@ mod controller;
 mod drain;
 mod estate;
 mod evict;
+mod exports;
 mod fence;
 mod frozen;
 mod handover;
@@ -14,20 +15,35 @@ mod lock;
 mod mark;
 mod memory;
 mod outcomes;
+mod replace;
 mod traffic;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
 use crate::figures::Figures;
 use crate::node::RealNode;
 
+#[derive(clap::Args)]
+pub struct Binaries {
+    #[arg(long, env = "BENCH_BINARY", hide = true)]
+    binary: PathBuf,
+    #[arg(long, env = "BENCH_CARGO_BINARY", hide = true)]
+    cargo_binary: PathBuf,
+}
+
 /// Those in the VM come last, since they share one and it is never idle.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Measure {
     /// How long Services are dark, and how soon their workloads are whole again
     Estate,
+    /// From the loss of a VM until its StatefulSet's pod is Ready elsewhere
+    Fence,
+    /// An idle agent's CPU time and requests
+    Idle,
+    /// From the mark to a replacement, and from its readiness to the old pod's eviction
+    Replace,
     /// From an event in IMDS to the mark on the Node
     Mark,
     /// From logind's signal to the first request, and from the ack to the lock's release
@@ -38,16 +54,16 @@ pub enum Measure {
     Budget,
     /// The agent's peak memory
     Memory,
+    /// The same, for the binary of `cargo build --release`
+    CargoMemory,
     /// The agent's peak memory and open files while etcd is frozen
     Frozen,
-    /// An idle agent's CPU time and requests
-    Idle,
     /// On AWS and Google Cloud: the time to the mark, idle CPU and peak memory
     Clouds,
     /// The controller in a large cluster
     Controller,
-    /// From the loss of a VM until its StatefulSet's pod is Ready elsewhere
-    Fence,
+    /// `plan` and `check` on exports of a large cluster
+    Exports,
     /// In the VM: from one phase's last exit to the next one's SIGTERM
     Handover,
     /// In the VM: pods that exit cleanly, and in order, on 30 s of notice
@@ -67,22 +83,36 @@ impl Measure {
 
     pub fn repeats(self) -> usize {
         match self {
-            Self::Outcomes | Self::ShortNotice | Self::Traffic | Self::Timeline => 1,
-            Self::Evict | Self::Budget => 7,
-            Self::Estate => 5,
-            Self::Handover => 4,
-            _ => 3,
+            Self::Timeline => 1,
+            Self::Evict | Self::Budget | Self::Replace => 7,
+            _ => 5,
         }
     }
 
-    pub async fn run(self, binary: &Path, repeats: usize, node: &mut Option<RealNode>) -> Figures {
+    /// These take minutes and little CPU time, so they run side by side.
+    pub fn mostly_waits(self) -> bool {
+        matches!(self, Self::Estate | Self::Fence | Self::Idle)
+    }
+
+    pub async fn run(
+        self,
+        binaries: &Binaries,
+        repeats: usize,
+        node: &mut Option<RealNode>,
+    ) -> Figures {
+        let binary = &binaries.binary;
         match self {
             Self::Estate => estate::run(binary, repeats).await,
             Self::Mark => mark::run(binary, repeats).await,
             Self::Lock => lock::run(binary, repeats).await,
             Self::Evict => evict::run(binary, repeats).await,
             Self::Budget => budget::run(binary, repeats).await,
-            Self::Memory => memory::run(binary, repeats).await,
+            Self::Memory => memory::run(binary, "static", repeats).await,
+            Self::CargoMemory => {
+                memory::run(&binaries.cargo_binary, "`cargo build --release`", repeats).await
+            }
+            Self::Replace => replace::run(binary, repeats).await,
+            Self::Exports => exports::run(binary, repeats),
             Self::Frozen => frozen::run(binary, repeats).await,
             Self::Idle => idle::run(binary, repeats).await,
             Self::Clouds => clouds::run(binary, repeats).await,

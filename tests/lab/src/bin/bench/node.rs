@@ -12,6 +12,7 @@ use lab::imds::Event;
 use lab::objects::Pod;
 use lab::stage::{NODE, Stage};
 use lab::traffic::{self, POOL, Traffic};
+use lab::workload::Report;
 use lab::{Process, marks, millis, secs, until};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -147,7 +148,11 @@ impl RealNode {
         });
         let notice = self.give_notice(tool, time).await;
         let reports = || (0..pods.len()).map(|n| stage.workloads.report(&name(n)));
-        while Instant::now() < notice.deadline && reports().any(|r| r.clean_exit.is_none()) {
+        // A pod that needs longer than the notice is not waited for.
+        let may_yet_exit = |(report, (_, needs)): (Report, &(Level, u64))| {
+            report.clean_exit.is_none() && secs(*needs) < time
+        };
+        while Instant::now() < notice.deadline && reports().zip(pods).any(may_yet_exit) {
             sleep(millis(100)).await;
         }
         let in_time =

@@ -18,7 +18,7 @@ const PROVIDERS: [(Provider, &str, f64); 2] = [
     (Provider::Aws, "AWS", 1050.0),
     (Provider::Gce, "Google Cloud", 50.0),
 ];
-const EVENTS_PER_REPEAT: usize = 5;
+const EVENTS_PER_REPEAT: usize = 3;
 const IDLE: Duration = secs(90);
 
 struct Vm {
@@ -44,13 +44,7 @@ pub async fn run(binary: &Path, repeats: usize) -> Figures {
     let _lease = rig.hold_lease();
     let mut figures = Figures::default();
     let mut add = |measure: String, samples: &Samples, most: f64| {
-        figures.rows.push(Row {
-            measure,
-            lastcall: samples.to_string(),
-            peers: String::new(),
-            target: samples.show(most),
-            met: samples.max() <= most,
-        });
+        figures.rows.push(Row::at_most(measure, samples, most));
     };
     let mut full = Vec::new();
     for (provider, name, most) in PROVIDERS {

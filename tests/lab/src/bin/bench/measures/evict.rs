@@ -4,7 +4,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use lab::{ApiProxy, Controllers, Process, millis, secs};
+use lab::relay::Entry;
+use lab::{Controllers, Process, Relay, millis, secs};
 use tokio::time::sleep;
 
 use crate::figures::{Figures, Panel, Row, Samples, Unit, best};
@@ -13,6 +14,8 @@ use crate::rig::{Rig, Site, last_accepted};
 use crate::{pods, usage};
 
 const SIZES: [usize; 2] = [110, 250];
+const BESIDE_BARE: f64 = 1.15;
+const LATENCY: Duration = millis(100);
 /// The bare client is curl, and the faster of these counts.
 const CURLS: [(&str, [&str; 3]); 2] = [
     ("HTTP/2", ["--http2", "--parallel-max", "100"]),
@@ -32,7 +35,7 @@ pub async fn run(binary: &Path, repeats: usize) -> Figures {
             let site = full_node(&rig, count).await;
             cpu.add_time(lastcall(&rig, &site, count, &mut profile).await);
             for ((_, flags), (_, profile)) in CURLS.iter().zip(&mut curls) {
-                curl(&rig, count, flags, profile).await;
+                curl(&rig, &rig.cluster.url(), count, flags, profile).await;
             }
         }
         let (protocol, Profile { total: bare, .. }) = best(&curls);
@@ -54,8 +57,8 @@ pub async fn run(binary: &Path, repeats: usize) -> Figures {
                 measure: "The same, beside a bare client".into(),
                 lastcall: format!("{of_bare:.2} times its time"),
                 peers: format!("curl over {protocol}: {bare}"),
-                target: "1.25 times".into(),
-                met: of_bare <= 1.25,
+                target: format!("{BESIDE_BARE} times"),
+                met: of_bare <= BESIDE_BARE,
             },
         ]);
         figures.notes.push(format!(
@@ -71,31 +74,48 @@ pub async fn run(binary: &Path, repeats: usize) -> Figures {
         let bars = bars.map(|(name, samples)| (name.into(), samples)).into();
         figures.panels.push(Panel { title, bars });
     }
-    figures.rows.push(far_away(&rig, repeats).await);
+    figures.extend(far_away(&rig, repeats).await);
     figures
 }
 
 /// Many workloads, and an API server that is slow to reach.
-async fn far_away(rig: &Rig, repeats: usize) -> Row {
-    let (count, mut times) = (250, Samples::new(Unit::Seconds));
+async fn far_away(rig: &Rig, repeats: usize) -> Figures {
+    let (count, mut ours, mut bare) = (250, Profile::new(), Profile::new());
+    let mut connections = Samples::new(Unit::Count);
     for _ in 0..repeats {
         let site = rig.site().await;
         let pod =
             |site: &Site, n| pods::small(site, n).owner("ReplicaSet", &format!("app-{}", n % 50));
         pods::run(&site, count, pod).await;
-        let proxy = ApiProxy::start(&rig.cluster);
-        let kubeconfig = proxy.kubeconfig_for_token(&site.token);
+        let relay = Relay::start(&rig.cluster, Entry::Direct);
+        let kubeconfig = relay.kubeconfig_for_token(&site.token);
         let agent = rig.agent_through(&site, &kubeconfig).await;
-        proxy.set_latency(millis(100));
+        relay.set_latency(LATENCY);
         let signalled = agent.logind.begin_shutdown().await;
-        times.add_time(last_accepted(&rig.evictions(&site, signalled, count).await) - signalled);
+        let evictions = rig.evictions(&site, signalled, count).await;
+        ours.add(rig, &site, signalled, &evictions);
+        connections.add(relay.connections() as f64);
+        drop(agent);
+        curl(rig, &relay.url(), count, &CURLS[0].1, &mut bare).await;
     }
-    Row {
-        measure: "The same, with 50 workloads and 100 ms of latency".into(),
-        lastcall: times.to_string(),
-        peers: String::new(),
-        target: "2 s".into(),
-        met: times.max() <= 2.0,
+    // curl is timed from its first request's arrival, so that request's way there is added.
+    let bare_time = bare.total.later_by(LATENCY);
+    let of_bare = ours.total.median() / bare_time.median();
+    let row = Row {
+        measure: format!("The same, with 50 workloads and {LATENCY:?} of latency"),
+        lastcall: format!("{}: {of_bare:.2} times curl's", ours.total),
+        peers: format!("curl over HTTP/2: {bare_time}"),
+        target: format!("0.8 s, or {BESIDE_BARE} times"),
+        met: ours.total.max() <= 0.8 || of_bare <= BESIDE_BARE,
+    };
+    let opened = "Connections to the API server, from the agent's start to then";
+    Figures {
+        rows: vec![row, Row::at_most(opened, &connections, 4.0)],
+        notes: vec![
+            format!("evict: far away, lastcall: {ours}"),
+            format!("evict: far away, curl: {bare}"),
+        ],
+        ..Figures::default()
     }
 }
 
@@ -116,13 +136,12 @@ pub async fn lastcall(rig: &Rig, site: &Site, count: usize, profile: &mut Profil
 }
 
 /// From its first request's arrival, so its start costs it nothing. It has the agent's identity.
-async fn curl(rig: &Rig, count: usize, flags: &[&str; 3], profile: &mut Profile) {
+async fn curl(rig: &Rig, url: &str, count: usize, flags: &[&str; 3], profile: &mut Profile) {
     let site = full_node(rig, count).await;
     let request = |number| {
         let (path, body) = pods::eviction(&site, number);
         format!(
-            "url = {}{path}\njson = {body}\noauth2-bearer = {}\ncacert = {}\n{}\n",
-            rig.cluster.url(),
+            "url = {url}{path}\njson = {body}\noauth2-bearer = {}\ncacert = {}\n{}\n",
             site.token,
             rig.cluster.ca_file().display(),
             flags[0],

@@ -18,8 +18,8 @@ const LOSSES: [(Loss, &str); 3] = [
 const PERIOD: Duration = secs(5);
 
 pub async fn run(binary: &Path, repeats: usize) -> Figures {
-    // The runs without lastcall are minutes of waiting, so each is made once, beside the rest.
-    let (fenced, plain) = tokio::join!(with_fencing(binary, repeats), without_lastcall());
+    // The runs without lastcall are minutes of waiting, so they all go side by side, beside the rest.
+    let (fenced, plain) = tokio::join!(with_fencing(binary, repeats), without_lastcall(repeats));
     let rows = LOSSES.iter().zip(fenced).zip(plain);
     let row = |(((_, name), [since_loss, since_proof]), plain): (
         (&(Loss, &str), [Samples; 2]),
@@ -48,8 +48,7 @@ async fn with_fencing(binary: &Path, repeats: usize) -> Vec<[Samples; 2]> {
     for repeat in 0..repeats {
         for (index, (loss, _)) in LOSSES.iter().enumerate() {
             let story = azure.story(&format!("run-{repeat}-{index}"), PERIOD).await;
-            // A VM goes at any point between two heartbeats.
-            tokio::time::sleep(secs(10).mul_f64(repeat as f64 / repeats as f64)).await;
+            tokio::time::sleep(offset(repeat, repeats)).await;
             let went = azure.lose(&story, *loss).await;
             let back = story.back(secs(600)).await;
             all[index][0].add_time(back - went);
@@ -59,14 +58,26 @@ async fn with_fencing(binary: &Path, repeats: usize) -> Vec<[Samples; 2]> {
     all
 }
 
-async fn without_lastcall() -> Vec<Samples> {
+async fn without_lastcall(repeats: usize) -> Vec<Samples> {
     let azure = AzureEstate::without_lastcall().await;
+    let once = async |name: String, loss: Loss, delay: Duration| {
+        let story = azure.story(&name, PERIOD).await;
+        tokio::time::sleep(delay).await;
+        let went = azure.lose(&story, loss).await;
+        story.back(secs(900)).await - went
+    };
     let measure = async |(index, (loss, _)): (usize, &(Loss, &str))| {
-        let story = azure.story(&format!("plain-{index}"), PERIOD).await;
-        let went = azure.lose(&story, *loss).await;
+        let run = |n| once(format!("plain-{index}-{n}"), *loss, offset(n, repeats));
         let mut samples = Samples::new(Unit::Seconds);
-        samples.add_time(story.back(secs(900)).await - went);
+        for time in join_all((0..repeats).map(run)).await {
+            samples.add_time(time);
+        }
         samples
     };
     join_all(LOSSES.iter().enumerate().map(measure)).await
+}
+
+/// A VM goes at any point between two heartbeats.
+fn offset(repeat: usize, repeats: usize) -> Duration {
+    secs(10).mul_f64(repeat as f64 / repeats as f64)
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use futures_util::{StreamExt, stream};
 use lab::imds::Event;
 use lab::kubelet::Kubelet;
 use lab::{Controllers, millis, secs, until};
@@ -13,34 +14,14 @@ use crate::{pods, usage};
 
 const PODS: usize = 250;
 const FROZEN_SECONDS: u64 = 28;
+const AT_ONCE: usize = 3;
 
 pub async fn run(binary: &Path, repeats: usize) -> Figures {
     let (mut peak, mut files) = (Samples::new(Unit::Mebibytes), Samples::new(Unit::Count));
-    for _ in 0..repeats {
-        // Each run has its own control plane, so that it meets no backlog from the last one.
-        let rig = Rig::start(binary, Controllers::None).await;
-        let lease = rig.hold_lease();
-        let site = rig.site().await;
-        pods::run(&site, PODS, pods::realistic).await;
-        let kubelet = Kubelet::start(&rig.cluster, &site.node);
-        let agent = rig.agent(&site).await;
-
-        drop(lease);
-        rig.cluster.freeze_etcd(true);
-        let event = agent.imds.announce(Event::new("Preempt", secs(30)));
-        let mut most = 0;
-        while event.at.elapsed() < secs(FROZEN_SECONDS) {
-            most = most.max(usage::open_files(&agent.process));
-            sleep(millis(50)).await;
-        }
-        rig.cluster.freeze_etcd(false);
-        until("every pod to stop", secs(300), async || {
-            most = most.max(usage::open_files(&agent.process));
-            kubelet.stops().len() >= PODS
-        })
-        .await;
-        peak.add(usage::memory(&agent.process, "VmHWM"));
-        files.add(most as f64);
+    let runs = stream::iter(0..repeats).map(|_| drain(binary));
+    for (memory, open) in runs.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
+        peak.add(memory);
+        files.add(open as f64);
     }
     Figures {
         rows: vec![Row {
@@ -54,4 +35,31 @@ pub async fn run(binary: &Path, repeats: usize) -> Figures {
         }],
         ..Figures::default()
     }
+}
+
+/// Gives the peak memory and the most open files.
+async fn drain(binary: &Path) -> (f64, usize) {
+    // Each run has its own control plane, so that it meets no backlog from the last one.
+    let rig = Rig::start(binary, Controllers::None).await;
+    let lease = rig.hold_lease();
+    let site = rig.site().await;
+    pods::run(&site, PODS, pods::realistic).await;
+    let kubelet = Kubelet::start(&rig.cluster, &site.node);
+    let agent = rig.agent(&site).await;
+
+    drop(lease);
+    rig.cluster.freeze_etcd(true);
+    let event = agent.imds.announce(Event::new("Preempt", secs(30)));
+    let mut most = 0;
+    while event.at.elapsed() < secs(FROZEN_SECONDS) {
+        most = most.max(usage::open_files(&agent.process));
+        sleep(millis(50)).await;
+    }
+    rig.cluster.freeze_etcd(false);
+    until("every pod to stop", secs(300), async || {
+        most = most.max(usage::open_files(&agent.process));
+        kubelet.stops().len() >= PODS
+    })
+    .await;
+    (usage::memory(&agent.process, "VmHWM"), most)
 }

@@ -11,7 +11,7 @@ use crate::{pods, usage};
 
 pub const PODS: usize = 110;
 
-pub async fn run(binary: &Path, repeats: usize) -> Figures {
+pub async fn run(binary: &Path, build: &str, repeats: usize) -> Figures {
     let rig = Rig::start(binary, Controllers::None).await;
     let _lease = rig.hold_lease();
     let [mut peak, mut at_start, mut heap, mut binary] = [Unit::Mebibytes; 4].map(Samples::new);
@@ -44,16 +44,14 @@ pub async fn run(binary: &Path, repeats: usize) -> Figures {
         binary.add(usage::memory(&agent.process, "RssFile"));
         cpu.add_time(usage::cpu(&agent.process) - before);
     }
+    let title = format!(
+        "Agent's peak memory, {PODS} pods of {} kB: {build}",
+        pod_size / 1000
+    );
     Figures {
-        rows: vec![Row {
-            measure: format!("Agent's peak memory, {PODS} pods of {} kB", pod_size / 1000),
-            lastcall: peak.to_string(),
-            peers: String::new(),
-            target: "12 MiB".into(),
-            met: peak.max() <= 12.0,
-        }],
+        rows: vec![Row::at_most(title, &peak, 12.0)],
         notes: vec![format!(
-            "memory: {repeats} runs. Peak before the drain {at_start}. After it, heap {heap} and \
+            "memory: {build}. Peak before the drain {at_start}. After it, heap {heap} and \
              binary {binary}. The drain took {cpu} of CPU time, and {evicted} to its last eviction"
         )],
         ..Figures::default()

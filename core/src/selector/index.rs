@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::selector::{Labels, Operator, Requirement, Selector};
+use super::{Labels, Operator, Requirement, Selector};
 
 /// A namespace, and a label that a pod must have. Selectors that demand no such label share `None`.
 type Key<'a> = (&'a str, Option<(&'a str, &'a str)>);
