@@ -1,10 +1,11 @@
 //! Puts HTTP/2 under kube, which by itself takes a connection for each watch and each request in flight.
 //!
 //! `dialer` reaches the API server, `pool` chooses a connection for each request, `connection` sends it,
-//! and `pings` finds out when a connection has died in silence.
+//! and `pings` finds out when a connection has died in silence. `http1` serves where HTTP/2 cannot.
 
 mod connection;
 mod dialer;
+mod http1;
 mod pings;
 mod pool;
 

@@ -132,3 +132,26 @@ fn the_schema_is_printed_as_shipped() {
         read("manifests/config.schema.json")
     );
 }
+
+#[test]
+fn helm_values_with_no_config_pass_only_if_every_key_is_the_charts() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let check = |values: &str| {
+        std::fs::write(&file, values).unwrap();
+        run(&["config", "--values", file.path().to_str().unwrap()], "")
+    };
+    let schema: serde_json::Value =
+        serde_json::from_str(&read("manifests/chart/values.schema.json")).unwrap();
+    let keys = schema["properties"].as_object().unwrap().keys();
+    let others: String = keys
+        .filter(|key| *key != "config")
+        .map(|key| format!("{key}: {{}}\n"))
+        .collect();
+    assert_eq!(check(&others).code, 0);
+    for mistake in [
+        "image: {}\nconfg: {margin: 5s}",
+        "cordon: true\nmargin: soon",
+    ] {
+        check(mistake).refused(&["no `config` key", "line"]);
+    }
+}

@@ -1,7 +1,7 @@
 //! The one limit on the pod requests that are in flight.
 //!
-//! Without a limit, a failing API server would be flooded. Over HTTP/2, the limit lets these requests
-//! share one connection with the watches. Over HTTP/1.1, each takes a file descriptor and buffers.
+//! Without a limit, a failing API server would be flooded. Over HTTP/1.1, each request also takes a
+//! connection, so the agent would run out of file descriptors and memory.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,12 +11,13 @@ use crate::action::{Action, Step};
 use crate::pod::{PodState, Verb};
 use crate::time::Moment;
 
-/// An eviction is sent while fewer than this many are unanswered.
-const EVICTIONS: usize = 48;
+/// An eviction is sent while fewer than this many are unanswered. That keeps a distant API server busy,
+/// and leaves room for the watches and the mark among the 100 streams of one connection.
+const EVICTIONS: usize = 88;
 /// A few more places are for resending one whose connection may be dead.
-const EVICTIONS_WITH_RESENDS: usize = 56;
+const EVICTIONS_WITH_RESENDS: usize = 96;
 /// The rest of these are for deletes, which have to get through when evictions hang.
-const REQUESTS: usize = 88;
+const REQUESTS: usize = 128;
 /// A delete is two requests: the `DisruptionTarget` condition, and the delete itself.
 const REQUESTS_PER_DELETE: usize = 2;
 /// A request whose pod is already terminating has this long to be answered.

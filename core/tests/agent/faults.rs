@@ -18,7 +18,7 @@ fn a_silent_api_server_is_sent_a_bounded_number_of_requests() {
     let case = Case::new("", (0..250).map(one)).with(|case| case.latency = NEVER);
     let run = case.preempt(32_000).run();
     let deletes = run.times(|action| matches!(action, Action::Delete(_)));
-    assert_eq!((run.evictions().len(), deletes.len()), (56, 16));
+    assert_eq!((run.evictions().len(), deletes.len()), (96, 16));
 }
 
 #[test]

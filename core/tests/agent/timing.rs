@@ -191,8 +191,8 @@ fn a_full_node_is_evicted_as_fast_as_the_request_limit_allows() {
         |n: u32| pod(&format!("p{n}"), 0, 30, 1000).with(|w| w.pod.workload = (n % 50).to_string());
     let case = Case::new("", (0..250).map(pod)).with(|case| case.latency = 100);
     let sent = case.preempt(32_000).run().evictions();
-    // 48 go in each round trip, so the sixth has the last.
-    assert_eq!((sent.len(), sent.last().map(|ms| ms / 100)), (250, Some(5)));
+    // 88 go in each round trip, so the third has the last.
+    assert_eq!((sent.len(), sent.last().map(|ms| ms / 100)), (250, Some(2)));
 }
 
 #[test]

@@ -101,6 +101,14 @@ fn odd_seeds() {
     simulate(1);
 }
 
+/// Long runs found a bug with each of these. A change to the world can make a seed tell another story.
+#[test]
+fn seeds_that_once_failed() {
+    seeds::for_each([22_934, 179_777, 531_977].into_iter(), |rng| {
+        drop(World::new(rng).run())
+    });
+}
+
 /// `scripts/simulate-breaks` runs this on a build with a planted bug, which `$INVARIANT` must catch.
 #[test]
 #[ignore = "it needs a planted bug"]

@@ -8,17 +8,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use http::Request;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Bytes;
-use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::Connection as _;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use lastcall_core::text::causes;
 use tokio::time::Instant;
 use tower::BoxError;
 
 use super::connection::{self, Connection, Opened, Slot};
-use super::dialer::{Connector, Dialer, in_time};
+use super::dialer::{Dialer, in_time};
+use super::http1::Http1;
 use super::{Response, first_of_attempts, pings};
 
 /// A load balancer may have sent an attempt to a dead API server, so another starts after this long.
@@ -32,7 +29,7 @@ pub struct Pool {
     /// The lock is held while dialling, so that a burst of requests opens one connection.
     last_dial: tokio::sync::Mutex<Option<Dial>>,
     only_http1: AtomicBool,
-    http1: Client<Connector, Full<Bytes>>,
+    http1: Http1,
 }
 
 struct Dial {
@@ -46,9 +43,7 @@ impl Pool {
             connections: Mutex::default(),
             last_dial: tokio::sync::Mutex::default(),
             only_http1: AtomicBool::new(!allows_http2 || !dialer.uses_tls()),
-            http1: Client::builder(TokioExecutor::new())
-                .pool_timer(TokioTimer::new())
-                .build(dialer.http1()),
+            http1: Http1::new(dialer.http1()),
             dialer,
         }
     }
@@ -66,9 +61,8 @@ impl Pool {
                 result => return Ok(result?),
             }
         }
-        // The boxes keep the state of each waiting request small.
-        let response = Box::pin(self.http1.request(request.map(Full::new))).await?;
-        Ok(response.map(|body| body.map_err(Into::into).boxed_unsync()))
+        // The boxes here and in `slot` keep the state of each HTTP/2 request small.
+        Box::pin(self.http1.send(request)).await
     }
 
     /// Room for one request, or `None` if the server speaks only HTTP/1.1.

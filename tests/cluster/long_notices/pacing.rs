@@ -59,6 +59,8 @@ async fn a_service_with_nowhere_to_go_stays_up_until_its_last_moment_and_stops_c
         stuck(Workload::stateful_set("cache", 2)),
         stuck(Workload::stateful_set("sole", 1)),
         Workload::deployment("web", 2),
+        // Its site gives it a node selector too, which the spare node matches.
+        Workload::stateful_set("mobile", 1),
     ])
     .await;
     let _spare = site.spare().await;
@@ -103,7 +105,7 @@ async fn a_service_with_nowhere_to_go_stays_up_until_its_last_moment_and_stops_c
     println!("asked to stop after: model {model:?}, cache {cache:?}, web {web:?}");
     assert!(model[0] > secs(21) && cache[1] > secs(21) && asked("sole")[0] > secs(21));
     assert!(
-        cache[0] < model[0] && web[1] < model[0],
+        cache[0] < model[0] && web[1] < model[0] && asked("mobile")[0] < model[0],
         "pods that can move, move"
     );
     for workload in ["model", "cache"] {

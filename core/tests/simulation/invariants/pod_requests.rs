@@ -9,10 +9,11 @@ use lastcall_core::protocol::Reason;
 use crate::vm::Threat;
 use crate::world::{World, ms};
 
-/// The agent may have 128 files open, and needs some for its watches, its port and its bus.
-const MAX_CONNECTIONS: usize = 96;
+/// The limits that docs/drain.md gives for the requests in flight.
+const MAX_EVICTIONS: usize = 96;
+const MAX_REQUESTS: usize = 128;
 /// With this many requests in flight, the limit is what holds back a crowded node's other pods.
-const MANY_REQUESTS: usize = 40;
+const MANY_REQUESTS: usize = 80;
 /// These are the times that docs/drain.md sets aside for an unmount, for a request to take effect,
 /// for a second copy of a request, and for the last phase.
 const UNMOUNT: u64 = 5000;
@@ -118,12 +119,12 @@ impl World {
 
     pub(super) fn check_requests_in_flight(&mut self, vm: usize) {
         let in_flight = &self.running_agent(vm).in_flight;
-        // A delete also sets the pod's `DisruptionTarget` condition, on a second connection.
+        // A delete also sets the pod's `DisruptionTarget` condition, in a second request.
         let deletes = in_flight.iter().filter(|r| r.verb == Verb::Delete).count();
-        let connections = in_flight.len() + deletes;
+        let (evictions, requests) = (in_flight.len() - deletes, in_flight.len() + deletes);
         assert!(
-            connections <= MAX_CONNECTIONS,
-            "[request flood] vm {vm} has {connections} connections"
+            evictions <= MAX_EVICTIONS && requests <= MAX_REQUESTS,
+            "[request flood] vm {vm} has {evictions} evictions and {deletes} deletes open"
         );
         if in_flight.len() >= MANY_REQUESTS {
             self.count("many requests in flight");

@@ -151,7 +151,8 @@ impl App {
         (self.number % 4 == 1).then(|| budget.into())
     }
 
-    /// A third of the Services have each kind of routing.
+    /// A third of the Services have each kind of routing. None has a ClusterIP, which lastcall does not read
+    /// and which the API server is slow to allocate.
     pub fn service(self) -> Value {
         let mode = self.number.is_multiple_of(3).then_some("Auto");
         let annotations = mode.map(|mode| json!({"service.kubernetes.io/topology-mode": mode}));
@@ -159,7 +160,7 @@ impl App {
             "apiVersion": "v1", "kind": "Service",
             "metadata": {"namespace": self.namespace(), "name": self.name(), "annotations": annotations},
             "spec": {
-                "selector": {"app": self.name()}, "ports": [{"port": 80}],
+                "selector": {"app": self.name()}, "ports": [{"port": 80}], "clusterIP": "None",
                 "trafficDistribution": (self.number % 3 == 1).then_some("PreferClose"),
             },
         })

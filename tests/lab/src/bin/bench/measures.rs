@@ -84,7 +84,8 @@ impl Measure {
     pub fn repeats(self) -> usize {
         match self {
             Self::Timeline => 1,
-            Self::Evict | Self::Budget | Self::Replace => 7,
+            Self::Evict => 9,
+            Self::Budget | Self::Replace => 7,
             _ => 5,
         }
     }

@@ -8,7 +8,7 @@ use lab::relay::Entry;
 use lab::{Controllers, Process, Relay, millis, secs};
 use tokio::time::sleep;
 
-use crate::figures::{Figures, Panel, Row, Samples, Unit, best};
+use crate::figures::{Figures, Panel, Row, Samples, Unit};
 use crate::profile::Profile;
 use crate::rig::{Rig, Site, last_accepted};
 use crate::{pods, usage};
@@ -16,11 +16,16 @@ use crate::{pods, usage};
 const SIZES: [usize; 2] = [110, 250];
 const BESIDE_BARE: f64 = 1.15;
 const LATENCY: Duration = millis(100);
-/// The bare client is curl, and the faster of these counts.
-const CURLS: [(&str, [&str; 3]); 2] = [
-    ("HTTP/2", ["--http2", "--parallel-max", "100"]),
-    ("HTTP/1.1", ["--http1.1", "--parallel-max", "16"]),
-];
+/// The bench reads no audit log for this long after a burst begins, so as not to slow it.
+const HANDS_OFF: Duration = millis(1500);
+
+/// curl over HTTP/2, with 100 requests at a time.
+#[derive(Clone, Copy, PartialEq)]
+enum Curl {
+    Bare,
+    /// It also watches the node's pods, as the agent has to. That shows what the watch costs.
+    Watching,
+}
 
 pub async fn run(binary: &Path, repeats: usize) -> Figures {
     let rig = Rig::start(binary, Controllers::None).await;
@@ -30,15 +35,20 @@ pub async fn run(binary: &Path, repeats: usize) -> Figures {
     let kubectl = kubectl(&rig, repeats).await;
     for (count, kubectl) in SIZES.into_iter().zip(kubectl) {
         let (mut profile, mut cpu) = (Profile::new(), Samples::new(Unit::Millis));
-        let mut curls = CURLS.map(|(name, _)| (name, Profile::new()));
+        let (mut bare, mut watching) = (Profile::new(), Profile::new());
+        let url = rig.cluster.url();
         for _ in 0..repeats {
             let site = full_node(&rig, count).await;
             cpu.add_time(lastcall(&rig, &site, count, &mut profile).await);
-            for ((_, flags), (_, profile)) in CURLS.iter().zip(&mut curls) {
-                curl(&rig, &rig.cluster.url(), count, flags, profile).await;
-            }
+            curl(&rig, &url, count, Curl::Bare, &mut bare).await;
+            curl(&rig, &url, count, Curl::Watching, &mut watching).await;
         }
-        let (protocol, Profile { total: bare, .. }) = best(&curls);
+        figures.notes.extend([
+            format!("evict: {count} pods, lastcall: {profile}. CPU time: {cpu}"),
+            format!("evict: {count} pods, curl: {bare}"),
+            format!("evict: {count} pods, curl with a watch: {watching}"),
+        ]);
+        let bare = bare.total;
         let ours = profile.total.clone();
         let (sooner, of_bare) = (
             kubectl.median() / ours.median(),
@@ -56,19 +66,14 @@ pub async fn run(binary: &Path, repeats: usize) -> Figures {
             Row {
                 measure: "The same, beside a bare client".into(),
                 lastcall: format!("{of_bare:.2} times its time"),
-                peers: format!("curl over {protocol}: {bare}"),
+                peers: format!("curl over HTTP/2: {bare}"),
                 target: format!("{BESIDE_BARE} times"),
                 met: of_bare <= BESIDE_BARE,
             },
         ]);
-        figures.notes.push(format!(
-            "evict: {count} pods, lastcall: {profile}. CPU time: {cpu}"
-        ));
-        let note = |(name, profile): &_| format!("evict: {count} pods, curl {name}: {profile}");
-        figures.notes.extend(curls.iter().map(note));
         let bars = [
             ("lastcall", ours),
-            ("curl", bare.clone()),
+            ("curl", bare),
             ("kubectl drain", kubectl),
         ];
         let bars = bars.map(|(name, samples)| (name.into(), samples)).into();
@@ -92,17 +97,21 @@ async fn far_away(rig: &Rig, repeats: usize) -> Figures {
         let agent = rig.agent_through(&site, &kubeconfig).await;
         relay.set_latency(LATENCY);
         let signalled = agent.logind.begin_shutdown().await;
+        sleep(HANDS_OFF).await;
         let evictions = rig.evictions(&site, signalled, count).await;
         ours.add(rig, &site, signalled, &evictions);
         connections.add(relay.connections() as f64);
         drop(agent);
-        curl(rig, &relay.url(), count, &CURLS[0].1, &mut bare).await;
+        curl(rig, &relay.url(), count, Curl::Bare, &mut bare).await;
     }
     // curl is timed from its first request's arrival, so that request's way there is added.
     let bare_time = bare.total.later_by(LATENCY);
     let of_bare = ours.total.median() / bare_time.median();
     let row = Row {
-        measure: format!("The same, with 50 workloads and {LATENCY:?} of latency"),
+        measure: format!(
+            "The same, with 50 workloads and {} ms of latency",
+            LATENCY.as_millis()
+        ),
         lastcall: format!("{}: {of_bare:.2} times curl's", ours.total),
         peers: format!("curl over HTTP/2: {bare_time}"),
         target: format!("0.8 s, or {BESIDE_BARE} times"),
@@ -130,33 +139,51 @@ pub async fn lastcall(rig: &Rig, site: &Site, count: usize, profile: &mut Profil
     let agent = rig.agent(site).await;
     let before = usage::cpu(&agent.process);
     let signalled = agent.logind.begin_shutdown().await;
+    sleep(HANDS_OFF).await;
     let evictions = rig.evictions(site, signalled, count).await;
     profile.add(rig, site, signalled, &evictions);
     usage::cpu(&agent.process) - before
 }
 
 /// From its first request's arrival, so its start costs it nothing. It has the agent's identity.
-async fn curl(rig: &Rig, url: &str, count: usize, flags: &[&str; 3], profile: &mut Profile) {
+async fn curl(rig: &Rig, url: &str, count: usize, kind: Curl, profile: &mut Profile) {
     let site = full_node(rig, count).await;
     let request = |number| {
         let (path, body) = pods::eviction(&site, number);
         format!(
-            "url = {url}{path}\njson = {body}\noauth2-bearer = {}\ncacert = {}\n{}\n",
+            "url = {url}{path}\njson = {body}\noauth2-bearer = {}\ncacert = {}\nhttp2\n",
             site.token,
             rig.cluster.ca_file().display(),
-            flags[0],
         )
     };
     let file = rig.audit.scratch().join("requests");
     let requests: Vec<_> = (0..count).map(request).collect();
     std::fs::write(&file, requests.join("next\n")).unwrap();
+    let _watch = (kind == Curl::Watching).then(|| {
+        let own = format!("fieldSelector=spec.nodeName={}", site.node);
+        let watch = format!("{url}/api/v1/pods?watch=true&{own}");
+        let args = [
+            "--silent",
+            "--output",
+            "/dev/null",
+            "--oauth2-bearer",
+            &site.token,
+            &watch,
+        ];
+        let mut command = rig.cluster.tool("curl", &args);
+        Process::spawn("curl", command.arg("--cacert").arg(rig.cluster.ca_file()))
+    });
     sleep(millis(400)).await;
 
-    let mut command = rig.cluster.tool("curl", &["--silent", "--parallel"]);
-    command.args(&flags[1..]).arg("--config").arg(file);
-    if flags[0] == "--http1.1" {
-        command.arg("--parallel-immediate");
-    }
+    let args = [
+        "--silent",
+        "--parallel",
+        "--parallel-max",
+        "100",
+        "--config",
+    ];
+    let mut command = rig.cluster.tool("curl", &args);
+    command.arg(file);
     let began = Instant::now();
     Process::spawn("curl", &mut command)
         .succeed(secs(120))
