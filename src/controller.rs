@@ -12,6 +12,7 @@ mod node_events;
 mod node_patch;
 mod preemption_events;
 mod run;
+mod topology_cache;
 mod topology_monitor;
 mod turn_metrics;
 mod watches;

@@ -153,7 +153,7 @@ fn check_services<'a>(scenario: &'a Scenario<'a>, services: &'a [Service], repor
                     let auto::HasHints { now, after } = auto.check(family, &endpoints, &mut found);
                     report.hints.push(Hints {
                         service: service.into(),
-                        address_type: family.address_type.clone(),
+                        address_type: family.address_type.to_string(),
                         now,
                         after,
                     });

@@ -14,8 +14,8 @@ mod workload;
 
 pub use budget::Budget;
 pub use cache::{Cache, Known};
-pub use pod::{Lifecycle, Notification, Owner, Ownership, TEMPLATE_HASH, WorkloadPod};
-pub use pod_queries::PodQueries;
+pub use pod::{Lifecycle, Notification, Owner, Ownership, TEMPLATE_HASH, Traits, WorkloadPod};
+pub use pod_queries::{PodQueries, Reader};
 pub use query::{Change, Failure, Object, Query};
 pub use quota::{Quota, QuotaScope, Resources};
 pub use services::{Endpoint, EndpointSlice, Fingerprint, Service, ServiceIndex, ServiceSpec};

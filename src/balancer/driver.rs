@@ -59,6 +59,9 @@ impl Driver {
             .wake_at()
             .map_or(heartbeat, |at| at.min(heartbeat));
         let _ = timeout_at(self.0.start + wake.since(Moment(0)), self.0.fed.notified()).await;
-        self.state().poll(self.now())
+        let mut state = self.state();
+        let actions = state.poll(self.now());
+        state.poll_ended(self.now().mono);
+        actions
     }
 }

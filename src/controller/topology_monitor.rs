@@ -3,7 +3,7 @@
 //!
 //! The rules run on a thread of their own, so that a large cluster cannot delay an ack.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
@@ -15,9 +15,10 @@ use lastcall_core::turns;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 
+use super::topology_cache::TopologyCache;
 use crate::balancer::driver::Driver;
 use crate::kubernetes::events::{Event, Recorder, Subject};
-use crate::kubernetes::topology::{Objects, Slice};
+use crate::kubernetes::topology::Slice;
 use crate::kubernetes::watch::Change;
 
 /// The number of findings, by `rule` and `status`.
@@ -64,7 +65,7 @@ impl TopologyMonitor {
 }
 
 fn monitor(updates: &Receiver<Update>, driver: &Driver, events: &Recorder, findings: &Findings) {
-    let mut known = Known::default();
+    let mut cache = TopologyCache::default();
     let mut unsent = Vec::new();
     let mut changed = false;
     let mut next_count = Instant::now();
@@ -75,23 +76,26 @@ fn monitor(updates: &Receiver<Update>, driver: &Driver, events: &Recorder, findi
             Err(RecvTimeoutError::Disconnected) => return,
         };
         // Risks are judged before the batch is applied, since it may already hold the drain's effects.
-        let risks = known.risks(&batch).into_iter();
+        let risks = risks(&cache, &batch).into_iter();
         unsent.extend(risks.map(|event| (Instant::now(), event)));
         unsent.retain(|(since, _)| since.elapsed() < HANDOVER);
         if !unsent.is_empty() && driver.is_leading() {
             unsent.drain(..).for_each(|(_, event)| events.record(event));
         }
         for update in batch {
-            if let Update::Turn(check) = update {
-                let objection = check.objection(&known.cluster_for_turn());
-                driver.feed(Input::Turns(turns::Input::Checked(check, objection)));
-            } else {
-                changed |= known.apply(update);
+            match update {
+                Update::Node(change) => changed |= cache.node(change),
+                Update::Service(change) => changed |= cache.service(change),
+                Update::Slice(change) => changed |= cache.slice(change),
+                Update::Turn(check) => {
+                    let objection = check.objection(cache.cluster());
+                    driver.feed(Input::Turns(turns::Input::Checked(check, objection)));
+                }
             }
         }
         let start = Instant::now();
-        if changed && start >= next_count && known.nodes.is_some() {
-            count(&known.cluster(), findings);
+        if changed && start >= next_count && cache.has_nodes() {
+            count(cache.cluster(), findings);
             changed = false;
             next_count = start + TICK.max(start.elapsed() * REST);
         }
@@ -110,71 +114,26 @@ fn count(cluster: &Cluster, findings: &Findings) {
     }
 }
 
-/// The objects of one kind by UID, or `None` until they have been listed.
-type Cache<T> = Option<HashMap<String, T>>;
-
-#[derive(Default)]
-struct Known {
-    nodes: Cache<Node>,
-    services: Cache<Service>,
-    slices: Cache<Slice>,
-}
-
-impl Known {
-    /// Applies an update, and returns whether anything that the rules read may have changed.
-    fn apply(&mut self, update: Update) -> bool {
-        match update {
-            Update::Node(change) => apply(&mut self.nodes, change, |it| &it.uid),
-            Update::Service(change) => apply(&mut self.services, change, |it| &it.uid),
-            Update::Slice(change) => apply(&mut self.slices, change, |it| &it.uid),
-            Update::Turn(_) => false,
-        }
+/// The Events about the risks of the drains that begin in `batch`.
+fn risks(cache: &TopologyCache, batch: &[Update]) -> Vec<Event> {
+    let nodes = batch.iter().flat_map(|update| match update {
+        Update::Node(Change::Listed(nodes)) => nodes.as_slice(),
+        Update::Node(Change::Applied(node)) => std::slice::from_ref(node),
+        _ => &[],
+    });
+    let mut marked: Vec<_> = nodes
+        .filter(|node| node.draining && cache.known(node).is_some_and(|was| !was.draining))
+        .collect();
+    if marked.is_empty() {
+        return Vec::new();
     }
-
-    fn cluster(&self) -> Cluster {
-        fn all<T: Clone>(cache: &Cache<T>) -> Vec<T> {
-            cache.iter().flat_map(HashMap::values).cloned().collect()
-        }
-        let objects = Objects {
-            nodes: all(&self.nodes),
-            services: all(&self.services),
-            slices: all(&self.slices),
-            refusal: None,
-        };
-        objects.into_cluster()
-    }
-
-    /// Services that have not been listed must not pass for Services that lose nothing.
-    fn cluster_for_turn(&self) -> Cluster {
-        let mut cluster = self.cluster();
-        if self.services.is_none() || self.slices.is_none() {
-            cluster.services = Err("the Services and their endpoints have not been read".into());
-        }
-        cluster
-    }
-
-    /// The Events about the risks of the drains that begin in `batch`.
-    fn risks(&self, batch: &[Update]) -> Vec<Event> {
-        let nodes = batch.iter().flat_map(|update| match update {
-            Update::Node(Change::Listed(nodes)) => nodes.as_slice(),
-            Update::Node(Change::Applied(node)) => std::slice::from_ref(node),
-            _ => &[],
-        });
-        let before = |node: &Node| self.nodes.as_ref()?.get(&node.uid);
-        let mut marked: Vec<_> = nodes
-            .filter(|node| node.draining && before(node).is_some_and(|was| !was.draining))
-            .collect();
-        if marked.is_empty() {
-            return Vec::new();
-        }
-        marked.sort_by_key(|node| &node.name);
-        marked.dedup_by_key(|node| &node.name);
-        let names: Vec<_> = marked.iter().map(|node| &*node.name).collect();
-        let cause = format!("Draining {}", topology::some_of(&names));
-        let findings = topology::losing_all(&self.cluster(), &HashSet::from_iter(names));
-        let events = findings.into_iter().map(|f| event(&cause, &marked, f));
-        events.flatten().take(MAX_EVENTS).collect()
-    }
+    marked.sort_by_key(|node| &node.name);
+    marked.dedup_by_key(|node| &node.name);
+    let names: Vec<_> = marked.iter().map(|node| &*node.name).collect();
+    let cause = format!("Draining {}", topology::some_of(&names));
+    let findings = topology::losing_all(cache.cluster(), &HashSet::from_iter(names));
+    let events = findings.into_iter().map(|f| event(&cause, &marked, f));
+    events.flatten().take(MAX_EVENTS).collect()
 }
 
 fn event(cause: &str, marked: &[&Node], finding: Finding) -> Option<Event> {
@@ -203,19 +162,4 @@ fn event(cause: &str, marked: &[&Node], finding: Finding) -> Option<Event> {
         reason: "DrainRisk",
         message: format!("{cause}: {} ({})", finding.message, finding.rule.as_str()),
     })
-}
-
-fn apply<T: PartialEq>(cache: &mut Cache<T>, change: Change<T>, uid: fn(&T) -> &String) -> bool {
-    match (change, cache) {
-        (Change::Listed(all), cache) => {
-            *cache = Some(all.into_iter().map(|it| (uid(&it).clone(), it)).collect());
-            true
-        }
-        (Change::Applied(it), Some(cache)) if cache.get(uid(&it)) != Some(&it) => {
-            cache.insert(uid(&it).clone(), it);
-            true
-        }
-        (Change::Deleted(it), Some(cache)) => cache.remove(uid(&it)).is_some(),
-        _ => false,
-    }
 }

@@ -1,11 +1,13 @@
 //! Carries out the replacer's requests: the watches that a drain needs, and its writes to pods and Nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use lastcall_core::controller::Input;
 use lastcall_core::replace::{Reply, Request};
-use lastcall_core::workloads::{Change, Failure, Object, Query};
+use lastcall_core::workloads::{Change, Failure, Object, Query, WorkloadPod};
+use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 
 use super::node_patch::trim;
@@ -15,18 +17,25 @@ use crate::kubernetes::pods::{self, WirePod};
 use crate::kubernetes::quotas::WireQuota;
 use crate::kubernetes::watch::{self, Scope, Wire};
 use crate::kubernetes::workloads::{WireDeployment, WireStatefulSet};
-use crate::kubernetes::{Kube, nodes, released_pods};
+use crate::kubernetes::{Kube, intern, nodes, released_pods};
 
 /// A write that takes longer is tried again, since pods are waiting for it.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// A dead watch is replaced 5 s after this. The new one resumes, so it costs no list.
-const WATCH_SECONDS: u32 = 10;
+const WATCH_SECONDS: usize = 10;
+/// A wave's watches last longer, so that no more than about this many are renewed each second.
+const RENEWALS_PER_SECOND: usize = 10;
+/// A wave needs a thousand lists. All at once, they would use up the controller's share of the API
+/// server, which then refuses its acks too.
+const LISTS_AT_ONCE: usize = 12;
 
 pub struct WorkloadCalls {
     kube: Kube,
     driver: Driver,
     watches: BTreeMap<Query, AbortHandle>,
+    watch_seconds: u32,
+    list_places: Arc<Semaphore>,
 }
 
 impl WorkloadCalls {
@@ -35,6 +44,8 @@ impl WorkloadCalls {
             kube: kube.with_timeout(WRITE_TIMEOUT),
             driver,
             watches: BTreeMap::new(),
+            watch_seconds: 0,
+            list_places: Arc::new(Semaphore::new(LISTS_AT_ONCE)),
         }
     }
 
@@ -77,6 +88,7 @@ impl WorkloadCalls {
         {
             watch.abort();
         }
+        self.watch_seconds = WATCH_SECONDS.max(queries.len() / RENEWALS_PER_SECOND) as u32;
         for query in queries {
             if !self.watches.contains_key(&query) {
                 let watch = self.open(query.clone());
@@ -102,19 +114,27 @@ impl WorkloadCalls {
                     labels: Some(selector.to_string()),
                     ..within(namespace)
                 };
-                self.watch::<WirePod, _>(query, scope, Object::Pod)
+                self.watch::<WirePod, Relative>(query, scope, |it| Object::Pod(it.0))
             }
             Query::Deployments(namespace) => {
-                self.watch::<WireDeployment, _>(query, within(namespace), Object::Workload)
+                self.watch::<WireDeployment, _>(query, within(namespace), |it| {
+                    Object::Workload(Box::new(it))
+                })
             }
             Query::StatefulSets(namespace) => {
-                self.watch::<WireStatefulSet, _>(query, within(namespace), Object::Workload)
+                self.watch::<WireStatefulSet, _>(query, within(namespace), |it| {
+                    Object::Workload(Box::new(it))
+                })
             }
             Query::Budgets(namespace) => {
-                self.watch::<WireBudget, _>(query, within(namespace), Object::Budget)
+                self.watch::<WireBudget, _>(query, within(namespace), |it| {
+                    Object::Budget(Box::new(it))
+                })
             }
             Query::Quotas(namespace) => {
-                self.watch::<WireQuota, _>(query, within(namespace), Object::Quota)
+                self.watch::<WireQuota, _>(query, within(namespace), |it| {
+                    Object::Quota(Box::new(it))
+                })
             }
         }
     }
@@ -123,19 +143,33 @@ impl WorkloadCalls {
         &self,
         query: Query,
         scope: Scope,
-        into_object: fn(Box<V>) -> Object,
+        into_object: fn(V) -> Object,
     ) -> AbortHandle {
         let scope = Scope {
             longest_retry: Some(LONGEST_RETRY),
-            watch_seconds: Some(WATCH_SECONDS),
+            watch_seconds: Some(self.watch_seconds),
+            list_places: Some(Arc::clone(&self.list_places)),
             ..scope
         };
         let driver = self.driver.clone();
         let report = move |change| {
-            let change = convert(change, |view| into_object(Box::new(view)));
+            let change = convert(change, into_object);
             driver.feed(Input::Replace(Reply::Watched(query.clone(), change)));
         };
         tokio::spawn(watch::run_as::<W, V>(self.kube.clone(), scope, report)).abort_handle()
+    }
+}
+
+/// A pod that matters only for its workload or its budget, without what is needed to write to it.
+struct Relative(WorkloadPod);
+
+impl From<WirePod> for Relative {
+    fn from(pod: WirePod) -> Self {
+        Self(WorkloadPod {
+            name: intern::name(""),
+            resource_version: intern::name(""),
+            ..pod.into()
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reads EndpointSlices.
 
+use lastcall_core::time::Moment;
 use lastcall_core::workloads::{Endpoint, EndpointSlice, Fingerprint};
 use serde::Deserialize;
 
@@ -87,12 +88,12 @@ impl From<&WireSlice> for EndpointSlice {
         let endpoint = |endpoint: &WireEndpoint| Endpoint {
             pod: Fingerprint::of(&endpoint.target_ref.uid),
             node: Fingerprint::of(endpoint.node_name.as_deref().unwrap_or_default()),
-            since: None,
+            since: Moment(0),
         };
         Self {
             namespace: intern::name(&slice.metadata.namespace),
             name: slice.metadata.name.as_str().into(),
-            service: slice.service().unwrap_or_default().into(),
+            service: intern::name(slice.service().unwrap_or_default()),
             ready: slice.serving().map(endpoint).collect(),
         }
     }

@@ -19,7 +19,7 @@ pub async fn write(kube: &Kube, write: &PodWrite) -> Result<Option<WorkloadPod>,
         let pod = kube.send::<WirePod>(Method::PATCH, &path, strategic, Some(&patch));
         return Ok(Some(pod.await?.into()));
     }
-    let unchanged = json!({"uid": write.pod.uid, "resourceVersion": write.resource_version});
+    let unchanged = json!({"uid": write.pod.uid, "resourceVersion": *write.resource_version});
     let options = json!({"preconditions": unchanged});
     kube.send::<IgnoredAny>(Method::DELETE, &path, "application/json", Some(&options))
         .await?;

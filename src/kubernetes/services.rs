@@ -76,7 +76,7 @@ impl From<&WireService> for workloads::ServiceSpec {
         let has_selector = !spec.selector.is_empty() && spec.r#type != "ExternalName";
         Self {
             namespace: intern::name(&service.metadata.namespace),
-            name: service.metadata.name.as_str().into(),
+            name: intern::name(&service.metadata.name),
             selector: has_selector.then(|| spec.selector.clone().into()),
             is_local: service.is_local(),
             publishes_unready: spec.publish_not_ready_addresses,

@@ -1,5 +1,7 @@
 //! Reads Nodes, Services and EndpointSlices into what the topology rules need.
 
+use std::cmp::Ordering;
+
 use lastcall_core::name::Name;
 use lastcall_core::protocol::{DRAINING, HOST_ID, Notice, OTHER_DRAINERS_TAINTS};
 use lastcall_core::topology::{Cluster, Endpoint, Family, Host, Node, Routing, Service};
@@ -8,7 +10,7 @@ use serde::Deserialize;
 use super::client::{ApiError, Kube};
 use super::endpoint_slices::{WireEndpoint, WireSlice};
 use super::export_file::Object;
-use super::intern;
+use super::intern::{self, Interner};
 use super::list::list;
 use super::meta::Condition;
 use super::nodes::WireNode;
@@ -34,6 +36,9 @@ const INTERRUPTIBLE_LABELS: [&str; 4] = [
     "machine.openshift.io/interruptible-instance",
 ];
 
+/// The endpoints on one node mostly look alike, whatever their Services.
+static ENDPOINTS: Interner<Endpoint> = Interner::new();
+
 /// The objects that the topology rules read, from a cluster or from an export.
 #[derive(Clone, Debug, Default)]
 pub struct Objects {
@@ -49,13 +54,19 @@ pub struct Objects {
 pub struct Slice {
     pub uid: String,
     namespace: Name,
-    service: String,
+    service: Name,
     family: Family,
 }
 
 impl Slice {
-    fn owner(&self) -> (&str, &str) {
+    /// The namespace and the name of the slice's Service.
+    pub fn owner(&self) -> (&str, &str) {
         (&self.namespace, &self.service)
+    }
+
+    pub fn order(&self, other: &Self) -> Ordering {
+        let own = (self.owner(), &self.family.address_type, &self.uid);
+        own.cmp(&(other.owner(), &other.family.address_type, &other.uid))
     }
 }
 
@@ -109,7 +120,16 @@ impl Objects {
             // Every cluster has at least the API server's own.
             None if self.services.is_empty() => Err(missing("Services")),
             None if self.slices.is_empty() => Err(missing("EndpointSlices")),
-            None => Ok(join(self.services, self.slices)),
+            None => {
+                let mut services = self.services;
+                services.retain(|service| !is_api_server(service));
+                services.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+                self.slices.sort_by(Slice::order);
+                services
+                    .iter_mut()
+                    .for_each(|service| join(service, &self.slices));
+                Ok(services)
+            }
         };
         Cluster {
             nodes: self.nodes,
@@ -118,22 +138,19 @@ impl Objects {
     }
 }
 
-fn join(mut services: Vec<Service>, mut slices: Vec<Slice>) -> Vec<Service> {
-    slices.sort_by(|a, b| {
-        (a.owner(), &a.family.address_type).cmp(&(b.owner(), &b.family.address_type))
-    });
-    // The API server's endpoints never have a node or a zone, and it has rules of its own.
-    services.retain(|service| (&*service.namespace, &*service.name) != ("default", "kubernetes"));
-    services.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-    for service in &mut services {
-        let owner = (&*service.namespace, &*service.name);
-        let own = &slices[slices.partition_point(|slice| slice.owner() < owner)..];
-        let own = &own[..own.partition_point(|slice| slice.owner() == owner)];
-        let families = own.chunk_by(|a, b| a.family.address_type == b.family.address_type);
-        service.families = families.map(family).collect();
-        service.families.shrink_to_fit();
-    }
-    services
+/// The API server's endpoints never have a node or a zone, and it has rules of its own.
+pub fn is_api_server(service: &Service) -> bool {
+    (&*service.namespace, &*service.name) == ("default", "kubernetes")
+}
+
+/// Gives a Service its endpoints. `slices` has those of all Services, sorted by [`Slice::order`].
+pub fn join(service: &mut Service, slices: &[Slice]) {
+    let owner = (&*service.namespace, &*service.name);
+    let own = &slices[slices.partition_point(|slice| slice.owner() < owner)..];
+    let own = &own[..own.partition_point(|slice| slice.owner() == owner)];
+    let families = own.chunk_by(|a, b| a.family.address_type == b.family.address_type);
+    service.families = Vec::with_capacity(families.clone().count());
+    service.families.extend(families.map(family));
 }
 
 /// Puts together one Service's slices of one address type, of which there is at least one.
@@ -257,7 +274,7 @@ impl From<WireService> for Service {
 
 impl From<WireSlice> for Slice {
     fn from(slice: WireSlice) -> Self {
-        let service = slice.service().unwrap_or_default().to_owned();
+        let service = intern::name(slice.service().unwrap_or_default());
         let namespace = intern::name(slice.metadata.namespace_or_default());
         let labels = slice.metadata.labels;
         let endpoint = |wire: WireEndpoint| {
@@ -280,13 +297,14 @@ impl From<WireSlice> for Slice {
             namespace,
             service,
             family: Family {
-                address_type: slice.address_type,
+                address_type: intern::name(&slice.address_type),
                 foreign: manager.is_some_and(|name| name != "endpointslice-controller.k8s.io"),
                 endpoints: slice
                     .endpoints
                     .into_iter()
                     .flatten()
                     .filter_map(endpoint)
+                    .map(|endpoint| ENDPOINTS.share(endpoint))
                     .collect(),
             },
         }

@@ -3,6 +3,7 @@
 mod list_splitter;
 mod stream;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -10,6 +11,7 @@ use k8s_openapi::Resource;
 use lastcall_core::text::segment;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch::Receiver;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use self::stream::{Event, Events, Line};
@@ -62,6 +64,8 @@ pub struct Scope {
     /// Only changes matter, so after the first list an expired watch starts again from the present.
     /// This is for Events, which have no watch cache: each list of them is a scan of etcd.
     pub lists_once: bool,
+    /// Watches that share these places take turns to list.
+    pub list_places: Option<Arc<Semaphore>>,
 }
 
 impl Scope {
@@ -110,6 +114,8 @@ pub async fn run_as<W: Wire, V: From<W>>(
         url: scope.url::<W::Api>(),
         lists_once: scope.lists_once,
         has_listed: false,
+        list_places: scope.list_places,
+        list_place: None,
         watch_seconds: scope.watch_seconds.unwrap_or(WATCH_SECONDS),
         longest_retry: scope.longest_retry.unwrap_or(LONGEST_RETRY),
         urgent: Urgency(scope.urgent),
@@ -117,7 +123,7 @@ pub async fn run_as<W: Wire, V: From<W>>(
         quiet: FIRST_QUIET,
         urgent_list_timeout: URGENT_LIST_TIMEOUT,
     };
-    let mut state = watcher.list(None);
+    let mut state = watcher.list_in_turn().await;
     loop {
         state = watcher.step::<W, V>(state, &mut emit).await;
     }
@@ -143,6 +149,9 @@ struct Watcher {
     url: String,
     lists_once: bool,
     has_listed: bool,
+    list_places: Option<Arc<Semaphore>>,
+    /// The place is held until the list has arrived or failed.
+    list_place: Option<OwnedSemaphorePermit>,
     watch_seconds: u32,
     longest_retry: Duration,
     urgent: Urgency,
@@ -154,6 +163,13 @@ struct Watcher {
 }
 
 impl Watcher {
+    async fn list_in_turn<V>(&mut self) -> State<V> {
+        if let Some(places) = self.list_places.clone() {
+            self.list_place = places.acquire_owned().await.ok();
+        }
+        self.list(None)
+    }
+
     fn list<V>(&self, quiet_watch: Option<Events>) -> State<V> {
         State::Listing {
             events: stream::follow(
@@ -184,13 +200,14 @@ impl Watcher {
             }
             State::Watching(events) => self.continue_watch::<W, V>(events, emit).await,
             State::Failed(error) => {
+                self.list_place = None;
                 self.kube.note_failure(&error);
                 // An expired watch is routine, and the new list follows shortly.
                 if !error.is(410) {
                     emit(Change::Failed(error));
                 }
                 self.back_off().await;
-                return self.list(None);
+                return self.list_in_turn().await;
             }
         };
         if !self.urgent.now() {
@@ -230,6 +247,7 @@ impl Watcher {
             });
         }
         self.has_listed = true;
+        self.list_place = None;
         emit(Change::Listed(objects));
         Ok(State::Watching(events))
     }

@@ -50,7 +50,7 @@ struct Loss {
     at: Moment,
     node: Fingerprint,
     namespace: Name,
-    service: Box<str>,
+    service: Name,
 }
 
 /// What a pass has come to.
@@ -64,6 +64,11 @@ pub struct Pass {
 impl ImpactLog {
     pub fn due(&self) -> Option<Moment> {
         self.due.map(|due| due.max(self.paused_until))
+    }
+
+    /// Puts off the next pass.
+    pub fn rest_until(&mut self, moment: Moment) {
+        self.paused_until = self.paused_until.max(moment);
     }
 
     /// Notes that something may have changed.
@@ -157,6 +162,7 @@ impl ImpactLog {
         let mut size = 0;
         for entry in self.entries.values_mut() {
             entry.measurement.follow_node(now, &mut scene, &mut alarm);
+            entry.measurement.find_workloads(&scene);
             size += 1 + entry.measurement.size();
         }
         let mut pass = Pass::default();
@@ -167,14 +173,15 @@ impl ImpactLog {
             pass.reports.extend(report);
             !is_over
         });
-        if self.leading {
-            let all = || self.entries.values().map(|entry| &entry.measurement);
-            let may_list = all().filter(|it| alarm.reached(it.began() + LIST_AFTER));
-            let lists = may_list.filter_map(Measurement::pods_query);
-            pass.queries.extend(lists.take(LISTS_AT_ONCE));
-            pass.queries
-                .extend(all().flat_map(Measurement::workload_queries));
-        }
+        // Only the leader reads pods and workloads.
+        let all = || {
+            let measurements = self.entries.values().map(|entry| &entry.measurement);
+            measurements.filter(|_| self.leading)
+        };
+        pass.queries = scene.queries_for(all().flat_map(Measurement::workloads));
+        let may_list = all().filter(|it| alarm.reached(it.began() + LIST_AFTER));
+        let lists = may_list.filter_map(Measurement::pods_query);
+        pass.queries.extend(lists.take(LISTS_AT_ONCE));
         self.paused_until = now.mono + PAUSE_FOR_EACH * size as u32;
         self.due = alarm.wake();
         pass

@@ -46,6 +46,10 @@ impl PatchQueue {
             self.queue.remove(&(old, name.into()));
         }
         self.queue.extend(due.map(|due| (due, name.into())));
+        // Most Nodes never get a patch.
+        if due.is_none() && patches.pending.is_none() && patches.last_reply.is_none() {
+            self.by_name.remove(name);
+        }
     }
 
     pub fn next_due(&self) -> Option<Moment> {
@@ -90,7 +94,7 @@ impl PatchQueue {
         alarm: &mut Alarm,
         tickets: &mut Ticket,
     ) -> Option<Action> {
-        let patches = self.by_name.get_mut(&tracked.node.name)?;
+        let patches = self.by_name.entry(tracked.node.name.clone()).or_default();
         let patch = match edit {
             Some(edit) if alarm.reached(patches.edit_backoff.until) => Patch::Edit(Box::new(edit)),
             _ => ack.filter(|_| alarm.reached(patches.ack_backoff.until))?,

@@ -25,6 +25,9 @@ use crate::turns::Turns;
 /// For this long after one of our own patches, a list may still show the Node as it was before.
 const LIST_LAG: Duration = Duration::from_secs(60);
 
+/// After a pass over the pods, the next waits this many times as long as that one took.
+const REST: u32 = 2;
+
 /// One replica of the controller.
 ///
 /// Give [`handle`](Self::handle) what has happened, then call [`poll`](Self::poll) and carry out its
@@ -49,6 +52,8 @@ pub struct ControllerState {
     turns: Turns,
     impact_log: ImpactLog,
 
+    /// When the latest poll began, if it made a pass over the pods.
+    pass_began: Option<Moment>,
     /// The actions that the next poll returns.
     out: Vec<Action>,
 }
@@ -85,6 +90,7 @@ impl ControllerState {
             notice_log: NoticeLog::default(),
             turns: Turns::default(),
             impact_log: ImpactLog::default(),
+            pass_began: None,
             out: Vec::new(),
         }
     }
@@ -181,6 +187,16 @@ impl ControllerState {
         std::mem::take(&mut self.out)
     }
 
+    /// Takes the time at which a poll returned. On a slow CPU, a wave's passes would otherwise follow
+    /// each other so closely that the Lease could not be renewed.
+    pub fn poll_ended(&mut self, now: Moment) {
+        if let Some(began) = self.pass_began.take() {
+            let rested = now + now.since(began) * REST;
+            self.replacer.rest_until(rested);
+            self.impact_log.rest_until(rested);
+        }
+    }
+
     /// The monotonic time of the next `poll`, if no input comes first.
     pub fn wake_at(&self) -> Option<Moment> {
         let always = [
@@ -269,6 +285,7 @@ impl ControllerState {
         if !self.leading || self.role == Role::Standalone {
             self.replacer.stop_leading(&mut out);
         } else if self.replacer.due().is_some_and(|due| due <= now.mono) {
+            self.pass_began = Some(now.mono);
             let fleet = Fleet::new(self.nodes.iter().map(|it| (&it.node, it.mark().is_some())));
             self.replacer
                 .reconcile(now, &fleet, &mut self.tickets, &mut out);
@@ -296,6 +313,7 @@ impl ControllerState {
         if self.impact_log.due().is_none_or(|due| now.mono < due) {
             return;
         }
+        self.pass_began = Some(now.mono);
         let (cache, services, open) = self.replacer.known();
         let node = |name: &str| self.nodes.get(name).map(|tracked| &tracked.node);
         let scene = Scene::new(cache, services, open, &node);

@@ -6,7 +6,7 @@ use crate::selector::Labels;
 use crate::time::Moment;
 use crate::workloads::{
     Budget, Change, Lifecycle, Owner, Ownership, Quota, ServiceSpec, Strategy, TEMPLATE_HASH,
-    Workload, WorkloadId, WorkloadPod,
+    Traits, Workload, WorkloadId, WorkloadPod,
 };
 
 struct Cluster {
@@ -40,20 +40,24 @@ impl Cluster {
         for (number, node) in nodes.iter().enumerate() {
             let mut pod = WorkloadPod {
                 uid: format!("{app}-{number}"),
-                name: format!("{app}-{number}"),
-                namespace: "shop".into(),
+                name: format!("{app}-{number}").into(),
                 node: (*node).into(),
-                labels: labels.clone(),
                 lifecycle: Lifecycle::Ready,
-                usage: vec![("pods".into(), 1000)].into(),
-                ownership: Ownership::Controlled(
-                    Owner {
-                        kind: kind.into(),
-                        name: format!("{app}-hash"),
-                        uid: app.into(),
-                    }
-                    .into(),
-                ),
+                traits: Traits {
+                    namespace: "shop".into(),
+                    labels: labels.clone(),
+                    usage: vec![("pods".into(), 1000)].into(),
+                    ownership: Ownership::Controlled(
+                        Owner {
+                            kind: kind.into(),
+                            name: format!("{app}-hash"),
+                            uid: app.into(),
+                        }
+                        .into(),
+                    ),
+                    ..Traits::default()
+                }
+                .into(),
                 ..WorkloadPod::default()
             };
             pod.labels.insert(TEMPLATE_HASH.into(), "hash".into());
@@ -107,7 +111,7 @@ impl Cluster {
         let for_agent = |pod: &WorkloadPod| Pod {
             uid: pod.uid.clone(),
             namespace: pod.namespace.to_string(),
-            name: pod.name.clone(),
+            name: pod.name.to_string(),
             labels: pod.labels.clone(),
             grace: secs(30),
             ready: pod.is_ready(),

@@ -8,10 +8,11 @@ use std::time::Duration;
 use super::darkness::Darkness;
 use super::recovery::{Recovery, possible_owners};
 use super::scene::{Doom, Scene};
+use crate::name::Name;
 use crate::protocol::{Fence, Node, Notice, Source};
 use crate::record::{Impact, ServiceImpact, WorkloadImpact, fence_after, notice_of};
 use crate::time::{Alarm, Moment, Now};
-use crate::workloads::{Cache, Fingerprint, Known, PodQueries, Query, WorkloadId};
+use crate::workloads::{Cache, Fingerprint, Known, Query, WorkloadId};
 
 /// No node runs more pods. A notice that names more has been made up.
 const MOST_PODS: usize = 1000;
@@ -31,8 +32,8 @@ pub struct Measurement {
     /// The node's pods by `namespace/name`, from when they have been listed.
     pods: Option<BTreeMap<String, NodePod>>,
     /// The pods that have been put down to their workloads.
-    assigned: BTreeSet<String>,
-    services: BTreeMap<(String, String), Darkness>,
+    assigned: BTreeSet<Fingerprint>,
+    services: BTreeMap<(Name, Name), Darkness>,
     workloads: BTreeMap<WorkloadId, Recovery>,
     /// The fence that followed the notice, as it was last seen.
     fence: Option<Fence>,
@@ -86,9 +87,9 @@ impl Measurement {
     }
 
     /// Follows a Service that had a ready endpoint on the node. It may have lost its last already.
-    pub fn add_service(&mut self, namespace: &str, name: &str, dark_since: Option<Moment>) {
+    pub fn add_service(&mut self, namespace: &Name, name: &Name, dark_since: Option<Moment>) {
         let darkness = dark_since.map_or(Darkness::served(self.began), Darkness::dark_since);
-        let key = (namespace.into(), name.into());
+        let key = (namespace.clone(), name.clone());
         self.services.entry(key).or_insert(darkness);
     }
 
@@ -142,31 +143,35 @@ impl Measurement {
         notice.filter(|notice| notice.id == self.notice_id)
     }
 
+    /// Works out which workloads the notice affects. Their queries can then be opened.
+    pub fn find_workloads(&mut self, scene: &Scene) {
+        self.read_pods(scene.cache);
+        self.assign_pods(self.notice(scene).as_deref());
+    }
+
     pub fn sample(&mut self, now: Moment, scene: &mut Scene) {
         for ((namespace, name), darkness) in &mut self.services {
             darkness.sample(now, namespace, name, scene);
         }
-        self.read_pods(scene.cache);
-        self.assign_pods(self.notice(scene).as_deref());
-        self.choose_queries(scene);
         let cache = scene.cache;
         self.workloads.retain(|id, recovery| {
-            let pods = recovery
-                .query
-                .as_ref()
-                .map(|query| cache.is_forbidden(query));
-            match cache.workload(id) {
-                Known::Yes(Some(workload)) if pods != Some(true) => {
-                    recovery.sample(now, &self.node, workload, scene);
-                    true
+            let ready = match cache.workload(id) {
+                Known::Yes(Some(workload)) => scene.ready_pods(workload).map(|it| (workload, it)),
+                Known::Yes(None) => return false,
+                Known::NotYet => Known::NotYet,
+                Known::Forbidden => Known::Forbidden,
+            };
+            match ready {
+                Known::Yes((workload, ready)) => {
+                    recovery.sample(now, &self.node, workload, &ready, scene)
                 }
-                Known::NotYet => true,
-                Known::Yes(None) => false,
-                Known::Yes(Some(_)) | Known::Forbidden => {
+                Known::NotYet => {}
+                Known::Forbidden => {
                     self.is_partial = true;
-                    false
+                    return false;
                 }
             }
+            true
         });
     }
 
@@ -207,37 +212,14 @@ impl Measurement {
         let removed = self.fence.iter().flat_map(|fence| &fence.pods);
         let removed = Vec::from_iter(removed.map(|pod| format!("{}/{}", pod.namespace, pod.name)));
         for name in taken.map(|(name, _)| name).chain(named).chain(&removed) {
-            if self.assigned.len() < MOST_PODS && !self.assigned.contains(name) {
-                self.assigned.insert(name.clone());
+            if self.assigned.len() < MOST_PODS && self.assigned.insert(Fingerprint::of(name)) {
                 let listed = pods
                     .get(name)
                     .map(|pod| Vec::from_iter(pod.workload.clone()));
                 for id in listed.unwrap_or_else(|| possible_owners(name)) {
-                    let recovery = self.workloads.entry(id).or_default();
-                    recovery.lost.insert(name.clone());
+                    self.workloads.entry(id).or_default().lost += 1;
                 }
             }
-        }
-    }
-
-    fn choose_queries(&mut self, scene: &Scene) {
-        let mut uncovered = Vec::new();
-        for (id, recovery) in self.workloads.iter_mut().filter(|(_, r)| r.query.is_none()) {
-            if let Known::Yes(Some(workload)) = scene.cache.workload(id) {
-                let (namespace, selector) = (&id.namespace, &workload.selector);
-                recovery.query = scene.open.query_for(namespace, selector).cloned();
-                uncovered.extend(
-                    recovery
-                        .query
-                        .is_none()
-                        .then_some((namespace, selector, recovery)),
-                );
-            }
-        }
-        let mut own = PodQueries::default();
-        own.cover(uncovered.iter().map(|it| (it.0, it.1)), scene.cache);
-        for (namespace, selector, recovery) in uncovered {
-            recovery.query = own.query_for(namespace, selector).cloned();
         }
     }
 
@@ -248,10 +230,8 @@ impl Measurement {
             .then(|| Query::PodsOnNode((&self.node).into()))
     }
 
-    /// The queries for the affected workloads and their pods.
-    pub fn workload_queries(&self) -> impl Iterator<Item = Query> {
-        let of_pods = self.workloads.values().filter_map(|it| it.query.clone());
-        self.workloads.keys().map(Cache::query_for).chain(of_pods)
+    pub fn workloads(&self) -> impl Iterator<Item = &WorkloadId> {
+        self.workloads.keys()
     }
 
     /// How many Services and workloads each sample looks at.
@@ -273,7 +253,7 @@ impl Measurement {
     /// The figures as of the last sample.
     pub fn impact(&self) -> Impact {
         let started = |moment: Moment| (moment + self.head_start).ms_since(self.began);
-        let service = |((namespace, name), darkness): (&(String, String), &Darkness)| {
+        let service = |((namespace, name), darkness): (&(Name, Name), &Darkness)| {
             let total = darkness.total(self.has_died);
             ServiceImpact {
                 name: format!("{namespace}/{name}"),

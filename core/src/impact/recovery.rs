@@ -1,17 +1,13 @@
 //! Finds when one workload has made up for the pods that it had on the node.
 
-use std::collections::BTreeSet;
-
 use super::scene::Scene;
 use crate::time::Moment;
-use crate::workloads::{Known, Query, Workload, WorkloadId, WorkloadKind};
+use crate::workloads::{Workload, WorkloadId, WorkloadKind, WorkloadPod};
 
 #[derive(Default)]
 pub(super) struct Recovery {
-    /// The names of its pods on the node.
-    pub lost: BTreeSet<String>,
-    /// The query that delivers its pods. It never changes, so no watch restarts.
-    pub query: Option<Query>,
+    /// How many of its pods were on the node.
+    pub lost: usize,
     /// How many Ready pods it had on other nodes when it was first seen.
     elsewhere: Option<usize>,
     was_short: bool,
@@ -20,16 +16,16 @@ pub(super) struct Recovery {
 
 impl Recovery {
     /// A replica that was broken before the notice is not waited for, nor one that is scaled away.
-    pub fn sample(&mut self, now: Moment, node: &str, workload: &Workload, scene: &mut Scene) {
-        let pods = self
-            .query
-            .as_ref()
-            .map(|q| scene.ready_pods(q, &workload.id));
-        let Some(Known::Yes(ready)) = pods else {
-            return;
-        };
+    pub fn sample(
+        &mut self,
+        now: Moment,
+        node: &str,
+        workload: &Workload,
+        ready: &[&WorkloadPod],
+        scene: &Scene,
+    ) {
         let elsewhere = || ready.iter().filter(|pod| pod.node != *node).count();
-        let before = *self.elsewhere.get_or_insert_with(elsewhere) + self.lost.len();
+        let before = *self.elsewhere.get_or_insert_with(elsewhere) + self.lost;
         let safe = ready.iter().filter(|pod| scene.is_safe(pod)).count();
         let is_whole = safe >= before.min(workload.replicas as usize);
         self.was_short |= !is_whole;

@@ -97,7 +97,7 @@ impl From<&WorkloadPod> for PodRef {
     fn from(pod: &WorkloadPod) -> Self {
         Self {
             namespace: pod.namespace.to_string(),
-            name: pod.name.clone(),
+            name: pod.name.to_string(),
             uid: pod.uid.clone(),
         }
     }

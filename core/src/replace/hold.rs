@@ -4,7 +4,8 @@
 
 use jiff::SignedDuration;
 
-use super::survey::{Case, CoveringBudget, Fleet};
+use super::fleet::Fleet;
+use super::survey::{Case, CoveringBudget};
 use crate::protocol::{HoldReason, Notice};
 use crate::time::Alarm;
 use crate::workloads::{Lifecycle, WorkloadPod};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use crate::name::Name;
 use crate::protocol::{Holds, Node, POD_DEADLINE, POD_REASON, RELEASED};
 use crate::reconciler::{NodeRef, Observation, PodRef, Ticket};
 use crate::workloads::{
@@ -50,7 +51,7 @@ pub enum Reply {
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodWrite {
     pub pod: PodRef,
-    pub resource_version: String,
+    pub resource_version: Name,
     pub change: PodChange,
 }
 
@@ -99,7 +100,7 @@ impl PodWrite {
             }),
             PodChange::Delete => return None,
         };
-        metadata["resourceVersion"] = json!(self.resource_version);
+        metadata["resourceVersion"] = json!(*self.resource_version);
         Some(json!({"metadata": metadata}))
     }
 }

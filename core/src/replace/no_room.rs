@@ -3,8 +3,8 @@
 //! The Pending replacement is what wakes an autoscaler. A released pod has one from the start. Of the
 //! other pods, one goes ahead as pacing or its budget allows, and the rest stay if it finds no node.
 
+use super::fleet::Fleet;
 use super::moving::Moving;
-use super::survey::Fleet;
 use crate::protocol::HoldReason;
 use crate::workloads::{Lifecycle, WorkloadPod};
 

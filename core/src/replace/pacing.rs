@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::fleet::Fleet;
 use super::moving::{Mover, Moving};
-use super::survey::Fleet;
 use crate::protocol::HoldReason;
 use crate::time::{Alarm, Moment, Now};
 use crate::workloads::{Lifecycle, Strategy, WorkloadId, WorkloadPod};

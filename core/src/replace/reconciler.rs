@@ -6,11 +6,12 @@ use std::time::Duration;
 use super::advice::{self, NodeAdvice};
 use super::answers::Answers;
 use super::cleanup::{self, Drain};
+use super::fleet::Fleet;
 use super::messages::{Output, PodChange, PodWrite, Reply, Request};
 use super::pacing::Pacer;
 use super::pod_writes::PodWrites;
 use super::problems::Problems;
-use super::survey::{self, Case, Fleet};
+use super::survey::{self, Case};
 use super::sweep::Sweep;
 use super::{notify, release, undecided};
 use crate::protocol::{Holds, Node};
@@ -60,6 +61,11 @@ impl Replacer {
     /// When `reconcile` should next be called.
     pub fn due(&self) -> Option<Moment> {
         self.due.map(|due| due.max(self.paused_until))
+    }
+
+    /// Puts off the next pass.
+    pub fn rest_until(&mut self, moment: Moment) {
+        self.paused_until = self.paused_until.max(moment);
     }
 
     pub fn held_pods(&self) -> usize {
@@ -255,9 +261,9 @@ impl Replacer {
         self.answers.send_queued(tickets, out);
     }
 
-    /// What the watches have delivered, for others to read.
-    pub fn known(&self) -> (&Cache, &ServiceIndex, &PodQueries) {
-        (&self.cache, &self.services, &self.pod_queries)
+    /// What the watches have delivered, and the choice of pod watches, for the impact's measurement to share.
+    pub fn known(&mut self) -> (&Cache, &ServiceIndex, &mut PodQueries) {
+        (&self.cache, &self.services, &mut self.pod_queries)
     }
 
     /// Keeps these queries open too, in place of those of the last call.

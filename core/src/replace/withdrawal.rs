@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use super::survey::{Case, Fleet};
+use super::fleet::Fleet;
+use super::survey::Case;
 use crate::protocol::HoldReason;
 use crate::workloads::Service;
 

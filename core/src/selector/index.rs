@@ -1,6 +1,6 @@
 //! Finds the selectors that match a pod without trying every one.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::{Labels, Operator, Requirement, Selector};
 
@@ -14,7 +14,7 @@ pub struct SelectorIndex<'a, T> {
 impl<'a, T> SelectorIndex<'a, T> {
     /// Takes each object with its namespace and its selector.
     pub fn new(all: impl Iterator<Item = (&'a str, &'a Selector, &'a T)>) -> Self {
-        let mut buckets = HashMap::<Key, Vec<_>>::new();
+        let mut buckets = HashMap::<Key, Vec<_>>::default();
         for (namespace, selector, object) in all {
             let keys_of = |wanted: &'a Requirement| -> Vec<Key> {
                 let labels = wanted.values.iter().map(|value| (&*wanted.key, &**value));
@@ -31,7 +31,8 @@ impl<'a, T> SelectorIndex<'a, T> {
             keys.sort_unstable();
             keys.dedup();
             for key in keys {
-                buckets.entry(key).or_default().push((selector, object));
+                let bucket = buckets.entry(key).or_insert_with(|| Vec::with_capacity(1));
+                bucket.push((selector, object));
             }
         }
         Self { buckets }

@@ -87,15 +87,15 @@ pub enum Routing {
 /// A Service's EndpointSlices of one address type, such as IPv4.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Family {
-    pub address_type: String,
+    pub address_type: Name,
     /// Whether something other than the EndpointSlice controller writes the slices.
     pub foreign: bool,
-    /// The controller copies its cache for each count, and the copies share these.
-    pub endpoints: Arc<[Endpoint]>,
+    /// Sharing keeps the controller small with 150,000 endpoints.
+    pub endpoints: Arc<[Arc<Endpoint>]>,
 }
 
 /// An endpoint that is ready or terminating. Other endpoints are left out.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     pub node: Option<Name>,
     pub zone: Option<Name>,

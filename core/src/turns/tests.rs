@@ -305,7 +305,7 @@ fn no_turn_costs_a_zone_its_last_endpoint() {
         name: "web".into(),
         routing: Routing::SameZone,
         families: vec![Family {
-            endpoints: endpoints.into(),
+            endpoints: endpoints.into_iter().map(Into::into).collect(),
             ..Family::default()
         }],
         ..Service::default()

@@ -119,7 +119,7 @@ impl Cache {
         if let Some(Known::Yes(objects)) = self.results.get_mut(&query)
             && objects.get(&pod.uid).is_some()
         {
-            objects.store(Object::Pod(Box::new(pod)));
+            objects.store(Object::Pod(pod));
         }
     }
 
@@ -150,7 +150,7 @@ impl Cache {
 
     pub fn pods(&self, query: &Query) -> Known<Vec<&WorkloadPod>> {
         self.all(query, |object| match object {
-            Object::Pod(pod) => Some(&**pod),
+            Object::Pod(pod) => Some(pod),
             _ => None,
         })
     }

@@ -1,5 +1,6 @@
 //! A pod as the controller sees it: whose it is, where it runs, and whether it serves.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::quota::Resources;
@@ -10,22 +11,31 @@ use crate::selector::Labels;
 /// The label by which a Deployment's ReplicaSet selects its pods.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 
-/// A wave of drains can bring most of a cluster's pods into the cache, so replicas share all they can.
+/// A wave of drains can bring most of a cluster's pods into the cache, so replicas share their
+/// [`Traits`]. A pod dereferences to those.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WorkloadPod {
     pub uid: String,
-    pub namespace: Name,
-    pub name: String,
-    pub resource_version: String,
+    /// Only the pods of draining nodes are named or written to. So this and `resource_version` may be
+    /// empty in the results of `Query::Pods`.
+    pub name: Name,
+    pub resource_version: Name,
     /// The name is empty until the pod is scheduled.
     pub node: Name,
+    pub lifecycle: Lifecycle,
+    /// The agent has taken the pod out of its endpoints.
+    pub is_withdrawn: bool,
+    pub traits: Arc<Traits>,
+}
+
+/// What is usually the same for all pods of a workload.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Traits {
+    pub namespace: Name,
     pub labels: Labels,
     pub ownership: Ownership,
     /// The value of `lastcall/released`, which is the id of the notice that led to the release.
     pub released_for: Option<Name>,
-    pub lifecycle: Lifecycle,
-    /// The agent has taken the pod out of its endpoints.
-    pub is_withdrawn: bool,
     /// A container mounts a PersistentVolumeClaim, and may write to it.
     pub has_writable_claim: bool,
     /// What a copy of the pod would count against a ResourceQuota.
@@ -34,7 +44,21 @@ pub struct WorkloadPod {
     pub notification: Notification,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+impl Deref for WorkloadPod {
+    type Target = Traits;
+
+    fn deref(&self) -> &Traits {
+        &self.traits
+    }
+}
+
+impl DerefMut for WorkloadPod {
+    fn deref_mut(&mut self) -> &mut Traits {
+        Arc::make_mut(&mut self.traits)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Ownership {
     #[default]
     None,
@@ -74,7 +98,7 @@ pub enum Lifecycle {
 }
 
 /// The annotations `lastcall/reason` and `lastcall/deadline`. The default is to have neither.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Notification {
     pub reason: Option<Name>,
     pub deadline: Option<Name>,
@@ -115,7 +139,8 @@ impl WorkloadPod {
         self.namespace == id.namespace && self.workload_name() == Some((id.kind, &id.name))
     }
 
-    fn workload_name(&self) -> Option<(WorkloadKind, &str)> {
+    /// The same within the pod's namespace, without a copy.
+    pub fn workload_name(&self) -> Option<(WorkloadKind, &str)> {
         let owner = self.owner()?;
         match owner.deployment_and_hash() {
             Some((name, hash)) if self.is_released() || self.has_hash(hash) => {

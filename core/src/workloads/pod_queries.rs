@@ -17,8 +17,21 @@ const MOST_VALUES: usize = 60;
 
 /// A label's key and its value. An empty key stands for any pod of the namespace.
 type Term<'a> = (&'a str, &'a str);
-/// The query for each value of each key.
-type Covering = BTreeMap<String, BTreeMap<String, Query>>;
+/// What covers each value of each key.
+type Covering = BTreeMap<String, BTreeMap<String, Covered>>;
+
+/// Who needs a workload's pods. The two share their watches, and each says only what it needs itself.
+#[derive(Clone, Copy)]
+pub enum Reader {
+    Replacer,
+    Impact,
+}
+
+struct Covered {
+    query: Query,
+    /// By `Reader`.
+    is_wanted: [bool; 2],
+}
 
 #[derive(Default)]
 pub struct PodQueries {
@@ -30,6 +43,7 @@ impl PodQueries {
     /// The queries that deliver at least the pods of these selectors, each in its namespace.
     pub fn cover<'a>(
         &mut self,
+        reader: Reader,
         selectors: impl Iterator<Item = (&'a Name, &'a Selector)>,
         cache: &Cache,
     ) -> BTreeSet<Query> {
@@ -37,55 +51,77 @@ impl PodQueries {
         for (namespace, selector) in selectors {
             wanted.entry(namespace).or_default().insert(term(selector));
         }
-        self.by_namespace
-            .retain(|name, _| wanted.contains_key(name));
-        let mut open = BTreeSet::new();
-        for (namespace, terms) in wanted {
-            let covering = self.by_namespace.entry(namespace.clone()).or_default();
-            cover_namespace(namespace, covering, &terms);
-            let whole = whole_namespace(namespace);
-            if cache.is_listed(&whole) {
-                let all = covering.values_mut().flat_map(BTreeMap::values_mut);
-                all.for_each(|query| *query = whole.clone());
-            }
-            open.extend(queries(covering).cloned());
+        for &namespace in wanted.keys() {
+            self.by_namespace.entry(namespace.clone()).or_default();
         }
+        let mut open = BTreeSet::new();
+        self.by_namespace.retain(|namespace, covering| {
+            let terms = wanted.remove(namespace).unwrap_or_default();
+            drop_unwanted(covering, reader, &terms);
+            add_new(namespace, covering, reader, &terms);
+            let whole = whole_namespace(namespace);
+            let has_whole = cache.is_listed(&whole);
+            for covered in covering.values_mut().flat_map(BTreeMap::values_mut) {
+                if has_whole {
+                    covered.query = whole.clone();
+                }
+                if covered.is_wanted[reader as usize] {
+                    open.insert(covered.query.clone());
+                }
+            }
+            !covering.is_empty()
+        });
         open
     }
 
     /// The query that `cover` has chosen for a selector.
     pub fn query_for(&self, namespace: &str, selector: &Selector) -> Option<&Query> {
         let (key, value) = term(selector);
-        self.by_namespace.get(namespace)?.get(key)?.get(value)
+        Some(
+            &self
+                .by_namespace
+                .get(namespace)?
+                .get(key)?
+                .get(value)?
+                .query,
+        )
     }
 }
 
-fn cover_namespace(namespace: &Name, covering: &mut Covering, terms: &BTreeSet<Term>) {
+fn drop_unwanted(covering: &mut Covering, reader: Reader, terms: &BTreeSet<Term>) {
     covering.retain(|key, values| {
-        values.retain(|value, _| terms.contains(&(key, value)));
+        values.retain(|value, covered| {
+            covered.is_wanted[reader as usize] = terms.contains(&(key, value));
+            covered.is_wanted.contains(&true)
+        });
         !values.is_empty()
     });
+}
+
+fn add_new(namespace: &Name, covering: &mut Covering, reader: Reader, terms: &BTreeSet<Term>) {
     let mut new_values = BTreeMap::<_, Vec<String>>::new();
     for &(key, value) in terms {
         if !covering.get(key).is_some_and(|it| it.contains_key(value)) {
             new_values.entry(key).or_default().push(value.into());
         }
     }
+    let mut is_wanted = [false; 2];
+    is_wanted[reader as usize] = true;
     for (key, values) in new_values {
         for values in values.chunks(MOST_VALUES) {
             let query = query_with_room(namespace, covering, key, values);
-            let covered = values.iter().map(|value| (value.clone(), query.clone()));
+            let covered = values.iter().map(|value| {
+                let query = query.clone();
+                (value.clone(), Covered { query, is_wanted })
+            });
             covering.entry(key.into()).or_default().extend(covered);
         }
     }
 }
 
-fn queries(covering: &Covering) -> impl Iterator<Item = &Query> {
-    covering.values().flat_map(BTreeMap::values)
-}
-
 fn query_with_room(namespace: &Name, covering: &Covering, key: &str, values: &[String]) -> Query {
-    let open: BTreeSet<_> = queries(covering).collect();
+    let covered = covering.values().flat_map(BTreeMap::values);
+    let open: BTreeSet<_> = covered.map(|it| &it.query).collect();
     let whole = whole_namespace(namespace);
     if key.is_empty() || open.len() >= MOST_PER_NAMESPACE || open.contains(&whole) {
         return whole;
@@ -132,7 +168,11 @@ mod tests {
     fn cover(queries: &mut PodQueries, cache: &Cache, selectors: &[String]) -> Vec<String> {
         let selectors: Vec<Selector> = selectors.iter().map(|s| s.parse().unwrap()).collect();
         let shop = Name::from("shop");
-        let open = queries.cover(selectors.iter().map(|selector| (&shop, selector)), cache);
+        let open = queries.cover(
+            Reader::Replacer,
+            selectors.iter().map(|selector| (&shop, selector)),
+            cache,
+        );
         let text = |query| match query {
             Query::Pods { selector, .. } => selector.to_string(),
             other => panic!("{other:?}"),
@@ -149,6 +189,22 @@ mod tests {
         let open = cover(&mut queries, &cache, &selectors);
         assert_eq!(open, ["app in (a,b)", "app=c"]);
         assert!(cover(&mut queries, &cache, &[]).is_empty());
+    }
+
+    #[test]
+    fn a_watch_that_both_readers_need_is_opened_once_and_outlives_the_first() {
+        let (mut queries, cache) = (PodQueries::default(), Cache::default());
+        let (shop, web) = (Name::from("shop"), "app=a".parse().unwrap());
+        let first = cover(&mut queries, &cache, &["app=a".into(), "app=b".into()]);
+        let measure = |queries: &mut PodQueries| {
+            queries.cover(Reader::Impact, [(&shop, &web)].into_iter(), &cache)
+        };
+        let shared = measure(&mut queries);
+        assert!(
+            matches!(shared.first(), Some(Query::Pods { selector, .. }) if *selector == first[0])
+        );
+        assert!(cover(&mut queries, &cache, &[]).is_empty());
+        assert_eq!(measure(&mut queries), shared);
     }
 
     #[test]

@@ -36,7 +36,7 @@ impl Query {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Object {
-    Pod(Box<WorkloadPod>),
+    Pod(WorkloadPod),
     Workload(Box<Workload>),
     Budget(Box<Budget>),
     Quota(Box<Quota>),

@@ -1,7 +1,7 @@
 //! Every Service with its ready endpoints, kept small enough for 150,000 pods.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::BuildHasher;
 
 use super::query::Change;
 use crate::name::Name;
@@ -14,14 +14,14 @@ pub struct Fingerprint(u64);
 
 impl Fingerprint {
     pub fn of(text: &str) -> Self {
-        Self(BuildHasherDefault::<DefaultHasher>::default().hash_one(text))
+        Self(foldhash::quality::FixedState::default().hash_one(text))
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ServiceSpec {
     pub namespace: Name,
-    pub name: Box<str>,
+    pub name: Name,
     /// There is no selector if Kubernetes does not manage the Service's endpoints.
     pub selector: Option<Selector>,
     /// A load balancer reaches the Service's pods only through their own nodes.
@@ -41,7 +41,7 @@ impl ServiceSpec {
 pub struct EndpointSlice {
     pub namespace: Name,
     pub name: Box<str>,
-    pub service: Box<str>,
+    pub service: Name,
     /// The endpoints that are ready and not terminating.
     pub ready: Box<[Endpoint]>,
 }
@@ -50,8 +50,8 @@ pub struct EndpointSlice {
 pub struct Endpoint {
     pub pod: Fingerprint,
     pub node: Fingerprint,
-    /// When the endpoint was seen to become ready. There is no moment if it was so from the start.
-    pub since: Option<Moment>,
+    /// When the endpoint was seen to become ready. It is zero if that was before the first list.
+    pub since: Moment,
 }
 
 /// A Service and its slices, which may arrive in either order.
@@ -82,7 +82,7 @@ impl Service {
 
 #[derive(Default)]
 pub struct ServiceIndex {
-    by_namespace: BTreeMap<Box<str>, BTreeMap<Box<str>, Service>>,
+    by_namespace: BTreeMap<Name, BTreeMap<Name, Service>>,
 }
 
 impl ServiceIndex {
@@ -94,12 +94,9 @@ impl ServiceIndex {
         self.by_namespace.values().flat_map(BTreeMap::values)
     }
 
-    /// Finds the Services that select a pod of one of these namespaces.
-    pub fn selectors<'a>(
-        &'a self,
-        namespaces: impl Iterator<Item = &'a str>,
-    ) -> SelectorIndex<'a, Service> {
-        let services = namespaces.filter_map(|name| self.by_namespace.get(name));
+    /// Finds the Services that select a pod of this namespace.
+    pub fn selectors(&self, namespace: &str) -> SelectorIndex<'_, Service> {
+        let services = self.by_namespace.get(namespace).into_iter();
         SelectorIndex::new(services.flat_map(BTreeMap::values).filter_map(|service| {
             let spec = service.spec()?;
             Some((&*spec.namespace, spec.selector.as_ref()?, service))
@@ -143,7 +140,7 @@ impl ServiceIndex {
 
     fn store_slice(&mut self, now: Option<Moment>, mut slice: EndpointSlice) {
         self.change(&slice.namespace, &slice.service, |service| {
-            if now.is_some() {
+            if let Some(now) = now {
                 let known = service.ready_endpoints().map(|old| (old.pod, old.since));
                 let known: BTreeMap<_, _> = known.collect();
                 for endpoint in &mut slice.ready {
@@ -156,9 +153,9 @@ impl ServiceIndex {
         });
     }
 
-    fn change(&mut self, namespace: &str, name: &str, change: impl FnOnce(&mut Service)) {
-        let services = self.by_namespace.entry(namespace.into()).or_default();
-        let service = services.entry(name.into()).or_default();
+    fn change(&mut self, namespace: &Name, name: &Name, change: impl FnOnce(&mut Service)) {
+        let services = self.by_namespace.entry(namespace.clone()).or_default();
+        let service = services.entry(name.clone()).or_default();
         change(service);
         if service.is_gone() {
             services.remove(name);

@@ -257,7 +257,7 @@ impl World {
     ) -> Result<Option<Box<WorkloadPod>>, Failure> {
         assert_eq!(write.pod.namespace, NAMESPACE);
         let uid = &write.pod.uid;
-        let is_unchanged = |pod: &&Pod| pod.version.to_string() == write.resource_version;
+        let is_unchanged = |pod: &&Pod| write.resource_version == pod.version.to_string();
         let pod = self
             .pods
             .get(uid)

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use lastcall_core::selector::{Labels, Selector};
+use lastcall_core::time::Moment;
 use lastcall_core::workloads::{
     Budget, Endpoint, EndpointSlice, Fingerprint, Lifecycle, Quota, ServiceSpec, Strategy,
     TEMPLATE_HASH, Workload, WorkloadId, WorkloadKind,
@@ -168,7 +169,7 @@ impl World {
         let endpoint = |pod: &Pod| Endpoint {
             pod: Fingerprint::of(&pod.uid),
             node: Fingerprint::of(&node_name(pod.machine.unwrap())),
-            since: None,
+            since: Moment(0),
         };
         let name = self.deployments[deployment].name.as_str();
         EndpointSlice {

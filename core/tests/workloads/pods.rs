@@ -4,7 +4,7 @@ use lastcall_core::agent::Input;
 use lastcall_core::config::PodAnnotation;
 use lastcall_core::pod::{self, PodState};
 use lastcall_core::protocol::Ending;
-use lastcall_core::workloads::{Lifecycle, Owner, Ownership, WorkloadPod};
+use lastcall_core::workloads::{Lifecycle, Owner, Ownership, Traits, WorkloadPod};
 
 use crate::deployments::{HASH, Quirk};
 use crate::world::{NAMESPACE, World, node_name, trace, wall};
@@ -146,19 +146,23 @@ impl World {
         };
         WorkloadPod {
             uid: pod.uid.clone(),
-            namespace: NAMESPACE.into(),
-            name: pod.uid.clone(),
-            resource_version: pod.version.to_string(),
+            name: pod.uid.clone().into(),
+            resource_version: pod.version.to_string().into(),
             node: pod.machine.map(node_name).unwrap_or_default().into(),
-            labels: deployment.labels(pod.released_for.is_none()),
-            ownership: match pod.released_for {
-                Some(_) => Ownership::Released(owner.into()),
-                None => Ownership::Controlled(owner.into()),
-            },
-            released_for: pod.released_for.as_ref().map(Into::into),
             lifecycle: pod.lifecycle,
-            has_writable_claim: deployment.quirk == Quirk::WritableClaim,
-            usage: vec![("pods".into(), 1000)].into(),
+            traits: Traits {
+                namespace: NAMESPACE.into(),
+                labels: deployment.labels(pod.released_for.is_none()),
+                ownership: match pod.released_for {
+                    Some(_) => Ownership::Released(owner.into()),
+                    None => Ownership::Controlled(owner.into()),
+                },
+                released_for: pod.released_for.as_ref().map(Into::into),
+                has_writable_claim: deployment.quirk == Quirk::WritableClaim,
+                usage: vec![("pods".into(), 1000)].into(),
+                ..Traits::default()
+            }
+            .into(),
             ..WorkloadPod::default()
         }
     }

@@ -9,13 +9,13 @@ use super::{json, yaml};
 pub fn read(text: &str, sink: Sink) -> Result<(), String> {
     let mut reader = Reader::new(sink);
     // JSON is YAML too, but serde_json is much faster, and takes exports that follow each other.
-    let stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    match stream.filter_map(Result::err).next() {
-        None => json::read(text, &mut reader)?,
-        Some(error) if error.is_eof() => {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    match stream.try_fold(0, |count, document| document.map(|_| count + 1)) {
+        Ok(count) => json::read(text, count, &mut reader)?,
+        Err(error) if error.is_eof() => {
             return Err(format!("the JSON is cut off at line {}", error.line()));
         }
-        Some(_) => yaml::read(text, &mut reader)?,
+        Err(_) => yaml::read(text, &mut reader)?,
     }
     reader.finish()
 }

@@ -7,10 +7,11 @@ use serde_json::{Map, Value};
 
 use super::items::{Place, Reader};
 
-/// Hands each document in `text` to `reader`.
-pub fn read(text: &str, reader: &mut Reader) -> Result<(), String> {
+/// Hands each document in `text` to `reader`. The caller has counted them, since the parser takes as
+/// long to say that another follows as to find its line number.
+pub fn read(text: &str, documents: usize, reader: &mut Reader) -> Result<(), String> {
     let mut parser = serde_json::Deserializer::from_str(text);
-    while parser.end().is_err() {
+    for _ in 0..documents {
         let seed = Seed::new(reader, Place::Document);
         let document = seed.deserialize(&mut parser).map_err(|error| {
             // The visitor takes any value, so a data error is always one of the reader's refusals.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use lastcall_core::workloads::{
-    Lifecycle, Notification, Owner, Ownership, Resources, TEMPLATE_HASH, WorkloadPod,
+    Lifecycle, Notification, Owner, Ownership, Resources, TEMPLATE_HASH, Traits, WorkloadPod,
 };
 
 use super::{ContainerSpec, WirePod};
@@ -14,22 +14,18 @@ use crate::kubernetes::{meta, quantity};
 const USUAL_WAITS: [&str; 3] = ["", "ContainerCreating", "PodInitializing"];
 
 static OWNERS: Interner<Owner> = Interner::new();
+static TRAITS: Interner<Traits> = Interner::new();
 static USAGES: Interner<Resources> = Interner::new();
 
 impl From<WirePod> for WorkloadPod {
     fn from(pod: WirePod) -> Self {
         let name = |text: Option<String>| text.as_deref().map(intern::name);
-        Self {
+        let (lifecycle, is_withdrawn) = (pod.lifecycle(), pod.readiness().is_withdrawn());
+        let traits = TRAITS.share(Traits {
             ownership: pod.ownership(),
-            lifecycle: pod.lifecycle(),
-            is_withdrawn: pod.readiness().is_withdrawn(),
             has_writable_claim: pod.has_writable_claim(),
             usage: USAGES.share(pod.usage()),
-            uid: pod.metadata.uid,
             namespace: intern::name(&pod.metadata.namespace),
-            name: pod.metadata.name,
-            resource_version: pod.metadata.resource_version,
-            node: intern::name(&pod.spec.node_name),
             labels: intern::labels(pod.metadata.labels),
             released_for: name(pod.metadata.annotations.released),
             priority_class: intern::name(&pod.spec.priority_class_name),
@@ -37,6 +33,15 @@ impl From<WirePod> for WorkloadPod {
                 reason: name(pod.metadata.annotations.reason),
                 deadline: name(pod.metadata.annotations.deadline),
             },
+        });
+        Self {
+            uid: pod.metadata.uid,
+            name: pod.metadata.name.into(),
+            resource_version: pod.metadata.resource_version.into(),
+            node: intern::name(&pod.spec.node_name),
+            lifecycle,
+            is_withdrawn,
+            traits,
         }
     }
 }

@@ -6,8 +6,8 @@ use super::*;
 use crate::protocol::{ItemRecord, Notice, Progress, Reason, Source};
 use crate::record::Impact;
 use crate::workloads::{
-    Cache, Endpoint, Lifecycle, Object, Owner, Ownership, PodQueries, ServiceSpec, Workload,
-    WorkloadId, WorkloadKind, WorkloadPod,
+    Cache, Endpoint, Lifecycle, Object, Owner, Ownership, PodQueries, ServiceSpec, Traits,
+    Workload, WorkloadId, WorkloadKind, WorkloadPod,
 };
 
 /// The StatefulSet `shop/db` is behind the Service `shop/store`. Node `a` gets the notice.
@@ -17,6 +17,7 @@ struct World {
     nodes: [Node; 2],
     services: ServiceIndex,
     cache: Cache,
+    open: PodQueries,
     pods: Vec<WorkloadPod>,
     replicas: u32,
     leading: bool,
@@ -41,6 +42,7 @@ impl World {
             nodes: [node("a"), node("b")],
             services: ServiceIndex::default(),
             cache: Cache::default(),
+            open: PodQueries::default(),
             pods: Vec::new(),
             replicas: ready_on.len() as u32,
             leading: true,
@@ -69,18 +71,22 @@ impl World {
         self.run_to(ms);
         let pod = |(index, node): (usize, char)| WorkloadPod {
             uid: format!("{node}{index}"),
-            namespace: "shop".into(),
-            name: format!("db-{index}"),
+            name: format!("db-{index}").into(),
             node: node.into(),
-            ownership: Ownership::Controlled(
-                Owner {
-                    kind: "StatefulSet".into(),
-                    name: "db".into(),
-                    ..Owner::default()
-                }
-                .into(),
-            ),
             lifecycle: Lifecycle::Ready,
+            traits: Traits {
+                namespace: "shop".into(),
+                ownership: Ownership::Controlled(
+                    Owner {
+                        kind: "StatefulSet".into(),
+                        name: "db".into(),
+                        ..Owner::default()
+                    }
+                    .into(),
+                ),
+                ..Traits::default()
+            }
+            .into(),
             ..WorkloadPod::default()
         };
         self.pods = nodes.chars().enumerate().map(pod).collect();
@@ -142,8 +148,7 @@ impl World {
                 self.cache.apply(query, Change::Listed(objects));
             }
             let node = |name: &str| self.nodes.iter().find(|node| node.name == name);
-            let open = PodQueries::default();
-            let scene = Scene::new(&self.cache, &self.services, &open, &node);
+            let scene = Scene::new(&self.cache, &self.services, &mut self.open, &node);
             self.log.set_leading(self.now.mono, self.leading);
             let pass = self.log.reconcile(self.now, scene, |_, _| self.is_open);
             let impacts = pass.reports.into_iter().flat_map(|record| record.impact);
@@ -157,7 +162,7 @@ impl World {
     fn list(&self, query: &Query) -> Vec<Object> {
         let pods = |on: &dyn Fn(&str) -> bool| {
             let pods = self.pods.iter().filter(|pod| on(&pod.node));
-            pods.map(|pod| Object::Pod(Box::new(pod.clone()))).collect()
+            pods.map(|pod| Object::Pod(pod.clone())).collect()
         };
         match query {
             Query::PodsOnNode(name) => pods(&|node| node == name.as_str()),

@@ -70,7 +70,7 @@ impl World {
         let name = format!("pod-{:03}", self.pods.len());
         let pod = WorkloadPod {
             uid: name.clone(),
-            name,
+            name: name.into(),
             node: node.into(),
             lifecycle,
             ..WorkloadPod::default()

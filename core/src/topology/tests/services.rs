@@ -1,5 +1,7 @@
 //! Tests of the rules about Services.
 
+use std::sync::Arc;
+
 use super::*;
 use crate::topology::Routing::{Anywhere, Auto, SameZone};
 use crate::topology::Rule::*;
@@ -21,7 +23,7 @@ fn serving(nodes: &str, routing: Routing, on: &str) -> Cluster {
         }
     };
     let family = Family {
-        endpoints: on.split_whitespace().map(endpoint).collect(),
+        endpoints: on.split_whitespace().map(endpoint).map(Arc::new).collect(),
         ..Family::default()
     };
     cluster.services = Ok(vec![Service {
@@ -52,7 +54,7 @@ fn expect(cluster: &Cluster, question: &str, rule: Rule, status: Status, says: &
 }
 
 fn first_endpoint(cluster: &mut Cluster) -> &mut Endpoint {
-    &mut std::sync::Arc::make_mut(&mut service(cluster).families[0].endpoints)[0]
+    Arc::make_mut(&mut Arc::make_mut(&mut service(cluster).families[0].endpoints)[0])
 }
 
 #[test]

@@ -124,7 +124,12 @@ impl App {
 
     fn pod_spec(self) -> Value {
         let size = json!({"cpu": "100m", "memory": "128Mi"});
+        // Admission gives every real pod these, and would add them to a patch.
+        let tolerations = ["not-ready", "unreachable"].map(|state| {
+            json!({"key": format!("node.kubernetes.io/{state}"), "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300})
+        });
         json!({
+            "tolerations": tolerations,
             "nodeSelector": {"kubernetes.io/os": "linux"},
             "priority": if self.has_high_priority() { 1000 } else { 0 },
             "serviceAccountName": "default",

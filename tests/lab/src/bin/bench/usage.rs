@@ -1,5 +1,6 @@
 //! What a process has cost, by the kernel's count.
 
+use std::process::Command;
 use std::time::Duration;
 
 use lab::{Process, millis};
@@ -27,4 +28,20 @@ pub fn cpu(process: &Process) -> Duration {
 pub fn open_files(process: &Process) -> usize {
     let files = std::fs::read_dir(format!("/proc/{}/fd", process.pid()));
     files.expect("a live process").count()
+}
+
+/// The bytes received so far on the TCP connections that the process has open.
+pub fn received(process: &Process) -> u64 {
+    let sockets = Command::new("ss").args(["-tipHO"]).output().expect("ss");
+    let (sockets, own) = (
+        String::from_utf8_lossy(&sockets.stdout),
+        format!("pid={},", process.pid()),
+    );
+    let fields = sockets
+        .lines()
+        .filter(|line| line.contains(&own))
+        .flat_map(str::split_whitespace);
+    fields
+        .filter_map(|field| field.strip_prefix("bytes_received:")?.parse::<u64>().ok())
+        .sum()
 }
