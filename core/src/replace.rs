@@ -16,6 +16,7 @@
 mod advice;
 mod answers;
 mod budget_wait;
+mod case;
 pub mod cleanup;
 pub mod eligibility;
 mod fleet;
@@ -36,10 +37,10 @@ mod sweep;
 mod undecided;
 mod withdrawal;
 
+pub(crate) use case::{Case, CoveringBudget};
 pub use fleet::Fleet;
 pub use foresee::Verdict;
 pub(crate) use foresee::verdicts;
 pub use messages::{Output, PodChange, PodWrite, Reply, Request};
 pub use reconciler::Replacer;
 pub use release::Need;
-pub(crate) use survey::{Case, CoveringBudget};

@@ -152,6 +152,6 @@ fn helm_values_with_no_config_pass_only_if_every_key_is_the_charts() {
         "image: {}\nconfg: {margin: 5s}",
         "cordon: true\nmargin: soon",
     ] {
-        check(mistake).refused(&["no `config` key", "line"]);
+        check(mistake).refused(&["no `config` key", "not the chart's"]);
     }
 }

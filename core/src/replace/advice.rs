@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::case::Case;
 use super::fleet::Fleet;
 use super::moving::{self, Mover, Moving};
 use super::pacing::Pacer;
-use super::survey::Case;
 use super::withdrawal::{Grant, Withdrawals};
 use super::{budget_wait, hold, no_room};
 use crate::protocol::{HoldReason, PodAdvice};

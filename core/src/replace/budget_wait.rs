@@ -2,8 +2,8 @@
 //!
 //! This goes by the pods that the budget covers, so it works for any kind of workload.
 
+use super::case::{Case, CoveringBudget};
 use super::fleet::Fleet;
-use super::survey::{Case, CoveringBudget};
 use crate::workloads::{Lifecycle, WorkloadPod};
 
 pub fn replacement_is_starting(case: &Case, fleet: &Fleet) -> bool {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::case::Case;
 use super::eligibility::Refusal;
 use super::fleet::Fleet;
 use super::release::{self, Need};
-use super::survey::Case;
 use crate::workloads::Cache;
 
 /// Whether a pod's replacement would be started before the pod stops.

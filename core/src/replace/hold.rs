@@ -4,8 +4,8 @@
 
 use jiff::SignedDuration;
 
+use super::case::{Case, CoveringBudget};
 use super::fleet::Fleet;
-use super::survey::{Case, CoveringBudget};
 use crate::protocol::{HoldReason, Notice};
 use crate::time::Alarm;
 use crate::workloads::{Lifecycle, WorkloadPod};

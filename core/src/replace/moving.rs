@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use super::case::Case;
 use super::fleet::Fleet;
-use super::survey::Case;
 use crate::time::Alarm;
 use crate::workloads::{Workload, WorkloadPod};
 

@@ -1,7 +1,7 @@
 //! Tells a pod with `lastcall/notify` why and when its node goes, and takes that back afterwards.
 
+use super::case::Case;
 use super::messages::{PodChange, PodWrite};
-use super::survey::Case;
 use crate::workloads::Notification;
 
 pub fn write(case: &Case) -> Option<PodWrite> {

@@ -108,3 +108,58 @@ impl PodWrites {
             && alarm.reached(self.doubtful_until)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::workloads::WorkloadPod;
+
+    fn delete(number: usize) -> PodWrite {
+        let uid = number.to_string();
+        PodWrite::new(
+            &WorkloadPod {
+                uid,
+                ..WorkloadPod::default()
+            },
+            PodChange::Delete,
+        )
+    }
+
+    /// Answers the first request in `open`, and gives the pod of the write that takes its place.
+    fn answer(
+        writes: &mut PodWrites,
+        tickets: &mut Ticket,
+        open: &mut Vec<Output>,
+    ) -> Option<String> {
+        let Output::Request(Request::Write(ticket, _)) = open.remove(0) else {
+            panic!("not a write");
+        };
+        writes.finish(Moment(1), ticket, None);
+        writes.send_queued(tickets, open);
+        match open.get(AT_ONCE - 1)? {
+            Output::Request(Request::Write(_, write)) => Some(write.pod.uid.clone()),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn each_reply_lets_the_next_write_go_until_a_pass_no_longer_wants_it() {
+        let (mut writes, mut tickets, mut open) =
+            (PodWrites::default(), Ticket::default(), Vec::new());
+        writes.queue((0..100).map(delete), &mut Alarm::new(Moment(0)));
+        writes.send_queued(&mut tickets, &mut open);
+        assert_eq!(open.len(), AT_ONCE);
+        assert_eq!(
+            answer(&mut writes, &mut tickets, &mut open),
+            Some(AT_ONCE.to_string())
+        );
+
+        // The pod 5 has a write in flight, and gets no second one.
+        writes.queue([5, 70].into_iter().map(delete), &mut Alarm::new(Moment(1)));
+        assert_eq!(
+            answer(&mut writes, &mut tickets, &mut open),
+            Some("70".into())
+        );
+        assert_eq!(answer(&mut writes, &mut tickets, &mut open), None);
+    }
+}

@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use super::advice::{self, NodeAdvice};
 use super::answers::Answers;
+use super::case::Case;
 use super::cleanup::{self, Drain};
 use super::fleet::Fleet;
 use super::messages::{Output, PodChange, PodWrite, Reply, Request};
 use super::pacing::Pacer;
 use super::pod_writes::PodWrites;
 use super::problems::Problems;
-use super::survey::{self, Case};
 use super::sweep::Sweep;
-use super::{notify, release, undecided};
+use super::{notify, release, survey, undecided};
 use crate::protocol::{Holds, Node};
 use crate::reconciler::{Observation, PodRef, PodStep, Ticket};
 use crate::time::{Alarm, Moment, Now};

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::survey::{Case, CoveringBudget, require};
+use super::case::{Case, CoveringBudget, require};
 use crate::selector::{Operator, Selector};
 use crate::workloads::{Cache, Known, PodQueries, Query, WorkloadId, WorkloadPod};
 

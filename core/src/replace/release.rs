@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use super::case::{Case, CoveringBudget};
 use super::eligibility::{self, Refusal, Surroundings};
 use super::fleet::Fleet;
 use super::messages::{PodChange, PodWrite};
-use super::survey::{Case, CoveringBudget};
 use crate::name::Name;
 use crate::protocol::{DRAINING, Node};
 use crate::workloads::{Cache, Quota};

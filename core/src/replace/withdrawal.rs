@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use super::case::Case;
 use super::fleet::Fleet;
-use super::survey::Case;
 use crate::protocol::HoldReason;
 use crate::workloads::Service;
 

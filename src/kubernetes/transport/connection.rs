@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Poll, ready};
+use std::time::{Duration, Instant};
 
 use futures_util::stream;
 use h2::client::SendRequest;
-use h2::{Reason, RecvStream};
+use h2::{Ping, PingPong, Reason, RecvStream};
 use http::Request;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Bytes, Frame};
@@ -16,7 +17,6 @@ use tower::BoxError;
 
 use super::Response;
 use super::dialer::Stream;
-use super::pings::Pinger;
 
 /// How much the server may send ahead of what has been parsed. More would fill an agent's memory
 /// with a list of its pods, and less would slow a large list from a distant cluster.
@@ -29,8 +29,6 @@ pub struct Connection {
     open: AtomicUsize,
     /// The requests whose replies have yet to begin.
     waiting: AtomicUsize,
-    /// A ping is overdue, so new requests go elsewhere.
-    is_suspect: AtomicBool,
     /// The server has said that it takes no more requests here.
     is_closing: AtomicBool,
     pub sent: Notify,
@@ -44,6 +42,12 @@ pub struct Opened {
     pub pinger: Pinger,
 }
 
+pub struct Pinger {
+    pub pings: PingPong,
+    /// How long the latest pong took.
+    pub round_trip: Duration,
+}
+
 /// Returns once the server has answered a ping, by when its limit on streams is known too.
 pub async fn open(stream: Stream) -> Result<Opened, BoxError> {
     let (sender, io) = h2::client::Builder::new()
@@ -55,16 +59,16 @@ pub async fn open(stream: Stream) -> Result<Opened, BoxError> {
         .handshake(TokioIo::new(stream))
         .await?;
     let mut io = Box::new(io);
-    let pings = io.ping_pong().ok_or("the connection cannot be pinged")?;
-    let pinger = tokio::select! {
-        pinger = Pinger::start(pings) => pinger?,
+    let mut pings = io.ping_pong().ok_or("the connection cannot be pinged")?;
+    let sent = Instant::now();
+    let round_trip = tokio::select! {
+        pong = pings.ping(Ping::opaque()) => pong.map(|_| sent.elapsed())?,
         result = &mut io => return Err(result.map_or_else(Into::into, |()| "connection closed".into())),
     };
     let connection = Arc::new(Connection {
         sender,
         open: AtomicUsize::new(0),
         waiting: AtomicUsize::new(0),
-        is_suspect: AtomicBool::new(false),
         is_closing: AtomicBool::new(false),
         sent: Notify::new(),
         heard: Notify::new(),
@@ -72,7 +76,7 @@ pub async fn open(stream: Stream) -> Result<Opened, BoxError> {
     Ok(Opened {
         connection,
         io,
-        pinger,
+        pinger: Pinger { pings, round_trip },
     })
 }
 
@@ -88,8 +92,7 @@ fn is_farewell(error: &h2::Error) -> bool {
 
 impl Connection {
     pub fn free_slot(self: &Arc<Self>) -> Option<Slot> {
-        let is_usable =
-            !self.is_suspect.load(Ordering::Relaxed) && !self.is_closing.load(Ordering::Relaxed);
+        let is_usable = !self.is_closing.load(Ordering::Relaxed);
         let has_room = self.open.load(Ordering::Relaxed) < self.sender.current_max_send_streams();
         (is_usable && has_room).then(|| self.slot())
     }
@@ -109,10 +112,6 @@ impl Connection {
 
     pub fn is_awaited(&self) -> bool {
         self.waiting.load(Ordering::Relaxed) > 0
-    }
-
-    pub fn set_suspect(&self, is_suspect: bool) {
-        self.is_suspect.store(is_suspect, Ordering::Relaxed);
     }
 }
 

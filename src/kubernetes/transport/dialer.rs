@@ -103,17 +103,15 @@ fn tunnel(
 }
 
 fn bounded(connector: HttpsConnector<RouteConnector>) -> Connector {
-    BoxCloneSyncService::new(connector.map_future(in_time))
+    BoxCloneSyncService::new(connector.map_future(|tls| within(CONNECT_TIMEOUT, tls)))
 }
 
 /// Bounds a step of opening a connection.
-pub async fn in_time<T>(step: impl Future<Output = Result<T, BoxError>>) -> Result<T, BoxError> {
-    let late = || {
-        format!(
-            "no connection within {}",
-            lastcall_core::text::span(CONNECT_TIMEOUT)
-        )
-    };
-    let result = tokio::time::timeout(CONNECT_TIMEOUT, step).await;
+pub async fn within<T>(
+    limit: Duration,
+    step: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, BoxError> {
+    let late = || format!("no connection within {}", lastcall_core::text::span(limit));
+    let result = tokio::time::timeout(limit, step).await;
     result.map_err(|_| late())?
 }

@@ -1,42 +1,27 @@
 //! Finds out when a connection has died in silence, as behind a NAT that has forgotten it.
 //!
 //! A late pong alone proves nothing, since the API server is slowest when many nodes go at once, and
-//! closing the connection would cancel every eviction on it. So the connection is given up only if the
-//! server answers on a new one while this one still says nothing.
+//! closing the connection would cancel every eviction on it. So the connection stays in use, and is
+//! given up only if the server answers on a new one while this one still says nothing.
 
 use std::pin::pin;
 use std::time::Duration;
 
-use h2::{Ping, PingPong};
+use h2::Ping;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::connection::Connection;
+use super::connection::{Connection, Pinger};
 
 /// The time between pings while only watches are open. It also keeps a NAT's entry fresh.
 const WHILE_IDLE: Duration = Duration::from_secs(15);
 /// The time between pings while a request waits for its reply.
 const WHILE_AWAITED: Duration = Duration::from_millis(250);
-/// A pong is overdue after this long, or after `ROUND_TRIPS` times the fastest one if that is longer.
-const PATIENCE: Duration = Duration::from_millis(500);
-const ROUND_TRIPS: u32 = 3;
+/// A pong is overdue once it has taken twice as long as the last one, within these bounds.
+const LEAST_PATIENCE: Duration = Duration::from_millis(500);
+const MOST_PATIENCE: Duration = Duration::from_secs(2);
 /// A connection that has been silent for this long is closed even if no new one can be opened.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 const REPLACE_AGAIN_AFTER: Duration = Duration::from_secs(1);
-
-pub struct Pinger {
-    pings: PingPong,
-    fastest: Duration,
-}
-
-impl Pinger {
-    /// Sends the first ping, and waits for its pong.
-    pub async fn start(mut pings: PingPong) -> Result<Self, h2::Error> {
-        let sent = Instant::now();
-        pings.ping(Ping::opaque()).await?;
-        let fastest = sent.elapsed();
-        Ok(Self { pings, fastest })
-    }
-}
 
 /// Pings until the connection should be closed. `replace` opens a new one, and says if that worked.
 pub async fn until_dead_or_unused<F: Future<Output = bool>>(
@@ -65,12 +50,12 @@ async fn answers<F: Future<Output = bool>>(
     pinger: &mut Pinger,
     replace: impl Fn() -> F,
 ) -> bool {
-    let (sent, patience) = (Instant::now(), PATIENCE.max(pinger.fastest * ROUND_TRIPS));
+    let sent = Instant::now();
+    let patience = (pinger.round_trip * 2).clamp(LEAST_PATIENCE, MOST_PATIENCE);
     let mut pong = pin!(pinger.pings.ping(Ping::opaque()));
     loop {
         let is_superseded = async {
             sleep(patience).await;
-            connection.set_suspect(true);
             while !replace().await {
                 sleep(REPLACE_AGAIN_AFTER).await;
             }
@@ -78,12 +63,11 @@ async fn answers<F: Future<Output = bool>>(
         tokio::select! {
             biased;
             pong = &mut pong => {
-                connection.set_suspect(false);
-                pinger.fastest = pinger.fastest.min(sent.elapsed());
+                pinger.round_trip = sent.elapsed();
                 return pong.is_ok();
             }
             // On a slow link the pong can queue behind a long reply.
-            () = connection.heard.notified() => connection.set_suspect(false),
+            () = connection.heard.notified() => {}
             _ = timeout(GIVE_UP_AFTER, is_superseded) => return false,
         }
     }

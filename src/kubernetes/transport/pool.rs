@@ -14,12 +14,13 @@ use tokio::time::Instant;
 use tower::BoxError;
 
 use super::connection::{self, Connection, Opened, Slot};
-use super::dialer::{Dialer, in_time};
+use super::dialer::{Dialer, within};
 use super::http1::Http1;
 use super::{Response, first_of_attempts, pings};
 
 /// A load balancer may have sent an attempt to a dead API server, so another starts after this long.
 const DIAL_AGAIN_AFTER: Duration = Duration::from_secs(1);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a request is sent that the server turns away without having begun on it.
 const TRIES: u32 = 3;
 
@@ -72,12 +73,9 @@ impl Pool {
             if let Some(slot) = free() {
                 return Ok(Some(slot));
             }
-            match Box::pin(self.dial()).await {
-                // Whoever dials uses the new connection whatever becomes of it, which bounds this loop.
-                Ok(Some(connection)) => return Ok(Some(connection.slot())),
-                Ok(None) => {}
-                // An overloaded server may have answered a late ping, and still take no new connection.
-                Err(error) => return free().map(Some).ok_or(error),
+            // Whoever dials uses the new connection whatever becomes of it, which bounds this loop.
+            if let Some(connection) = Box::pin(self.dial()).await? {
+                return Ok(Some(connection.slot()));
             }
         }
         Ok(None)
@@ -90,7 +88,11 @@ impl Pool {
         if let Some(dial) = last.as_ref().filter(|dial| dial.ended > asked) {
             return dial.result.clone().map(|()| None);
         }
-        let opened = in_time(first_of_attempts(DIAL_AGAIN_AFTER, || self.open())).await;
+        let opened = within(
+            DIAL_TIMEOUT,
+            first_of_attempts(DIAL_AGAIN_AFTER, || self.open()),
+        )
+        .await;
         let opened = opened.map_err(|error| causes(&*error));
         *last = Some(Dial {
             ended: Instant::now(),

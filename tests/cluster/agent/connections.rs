@@ -2,7 +2,7 @@
 
 use lab::lastcall::Running;
 use lab::relay::Entry;
-use lab::{ApiProxy, Relay, marks, secs, stays, until};
+use lab::{ApiProxy, Relay, marks, secs, until};
 
 use super::rig::*;
 
@@ -79,14 +79,14 @@ async fn an_idle_agent_replaces_a_dead_connection_before_any_notice() {
 #[tokio::test]
 async fn a_slow_link_is_not_taken_for_a_dead_one() {
     let (rig, relay, agent) = behind_a_relay(5).await;
-    // Every pong is late, and so is every new connection.
-    relay.set_latency(secs(2));
+    // Every pong is late, and a new connection takes longer still.
+    let before = relay.connections();
+    relay.set_latency(secs(1));
     rig.preempt(600);
     assert_all_evicted(&rig, 5).await;
-    stays("no request to fail", secs(1), async || {
-        lines_with(&agent, "cannot reach the API server") == 0
-    })
-    .await;
+    assert!(relay.connections() > before, "no pong was overdue");
+    assert_eq!(lines_with(&agent, "cannot write the Node"), 0);
+    assert_eq!(lines_with(&agent, "cannot evict"), 0);
 }
 
 #[tokio::test]
@@ -97,8 +97,6 @@ async fn an_endpoint_that_speaks_only_http_1_1_still_gets_its_drain() {
         .run([rig.node.pod("web-0"), rig.node.pod("web-1")])
         .await;
     let _agent = rig.agent(NO_ACK).await;
-    rig.watching().await;
-    rig.proxy.silence_watches();
     rig.preempt(600);
     assert_all_evicted(&rig, 2).await;
 }

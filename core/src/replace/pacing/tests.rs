@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::*;
 use crate::protocol::{Holds, Node, Notice, PodOffer, Reason, Source};
 use crate::replace::advice;
-use crate::replace::survey::Case;
+use crate::replace::case::Case;
 use crate::workloads::{Known, Owner, Ownership, Workload};
 
 const SPARE: &str = "spare";
