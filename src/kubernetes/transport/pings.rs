@@ -8,6 +8,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use h2::Ping;
+use lastcall_core::text::span;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::{Connection, Pinger};
@@ -68,7 +69,11 @@ async fn answers<F: Future<Output = bool>>(
             }
             // On a slow link the pong can queue behind a long reply.
             () = connection.heard.notified() => {}
-            _ = timeout(GIVE_UP_AFTER, is_superseded) => return false,
+            _ = timeout(GIVE_UP_AFTER, is_superseded) => {
+                let silence = span(sent.elapsed());
+                tracing::warn!("closing a connection to the API server that has answered no ping for {silence}");
+                return false;
+            }
         }
     }
 }

@@ -22,8 +22,9 @@ async fn behind_a_relay(pods: usize) -> (Rig, Relay, Running) {
 async fn assert_all_evicted(rig: &Rig, pods: usize) {
     let progress = rig.ends_clean().await;
     for n in 0..pods {
-        assert_eq!(item(&progress, &format!("web-{n}"))["ending"], "clean");
-        assert_ne!(item(&progress, &format!("web-{n}"))["by"], "fallback");
+        let name = format!("web-{n}");
+        assert_eq!(rig.ended(&name).await.exit_code, Some(0));
+        assert_eq!(item(&progress, &name)["by"], "eviction");
     }
     assert!(marks::is_cordoned(&rig.node.get().await));
 }
