@@ -8,6 +8,7 @@ use lab::arm::{Member, SECRET};
 use lab::cloud_provider::{OUT_OF_SERVICE, has_taint};
 use lab::estate::{Machine, NAMESPACE, Site, Workload};
 use lab::imds::Announced;
+use lab::objects::Pod;
 use lab::vm_loss::{AzureEstate, Loss};
 use lab::{Lastcall, marks, repository, secs, until};
 use serde_json::{Value, json};
@@ -33,6 +34,7 @@ struct Drain {
     site: Site,
     doomed: Arc<Machine>,
     spare: Arc<Machine>,
+    kubeconfig: PathBuf,
 }
 
 impl Scene {
@@ -42,7 +44,8 @@ impl Scene {
         let built =
             PathBuf::from(std::env::var_os("LAB_RELEASE_0_1").expect("run scripts/test upgrade"));
         let phases = json!({"normal": {"after": "25s"}});
-        let config = json!({"loadBalancer": azure.arm.settings(), "phases": phases});
+        let config =
+            json!({"loadBalancer": azure.arm.settings(), "phases": phases, "skip": "keep=yes"});
         let mut with_fencing = config.clone();
         with_fencing["recovery"] = json!({"mode": "fence"});
         Self {
@@ -99,6 +102,7 @@ impl Scene {
             site.run([Workload::deployment("web", 1).prefer(&doomed)])
                 .await;
             Drain {
+                kubeconfig: self.kubeconfig_for_agent(&doomed).await,
                 site,
                 doomed,
                 spare,
@@ -110,6 +114,16 @@ impl Scene {
         let members = machines.map(|machine| Member::nic(&machine.name, &machine.vm));
         self.azure.arm.set_pool(POOL, members);
         all
+    }
+
+    /// A DaemonSet's update replaces its pods, and the stand-in kubelet does not wait for the agent's
+    /// process. So the agent's token is bound to a pod of its own.
+    async fn kubeconfig_for_agent(&self, machine: &Machine) -> PathBuf {
+        let (estate, name) = (&self.azure.estate, &machine.name);
+        let account = json!({"spec": {"serviceAccountName": "lastcall-agent"}});
+        let pod = Pod::new(NAMESPACE, name).on(name).label("keep", "yes");
+        estate.create(pod.set(account)).await;
+        estate.kubeconfig_for_token(&estate.token(NAMESPACE, "lastcall-agent", Some(name)).await)
     }
 
     async fn wait_down(&self, count: usize) {
@@ -134,7 +148,9 @@ impl Scene {
 impl Drain {
     async fn run_agent(&self, release: &Release) {
         let command = self.doomed.agent_command(&release.binary, &release.config);
-        self.doomed.start_agent_as(command).await;
+        self.doomed
+            .start_agent_as(command.kubeconfig(&self.kubeconfig))
+            .await;
     }
 
     async fn begin(&self, release: &Release) -> Announced {
@@ -236,7 +252,14 @@ async fn a_rollback_in_mid_drain_strands_nothing_after_the_documented_step() {
 
     finished.spare.stall_starts(false);
     scene.assert_nothing_stranded(&drains).await;
-    for node in estate.list("/api/v1/nodes").await {
+    for mut node in estate.list("/api/v1/nodes").await {
+        // The VM that is still off has the cloud provider's taint, which either controller acks.
+        if node["metadata"]["name"] == lost.doomed.name {
+            node["metadata"]["annotations"]
+                .as_object_mut()
+                .unwrap()
+                .remove("lastcall/ack");
+        }
         let left = json!([
             node["metadata"]["annotations"],
             node["status"]["conditions"]
