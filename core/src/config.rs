@@ -105,13 +105,16 @@ impl Config {
             if let Some(config) = take(&mut entries.iter().collect(), "config") {
                 return Self::from_tree(config.value.clone()).map_err(|e| e.within("config"));
             }
-            match entries.iter().find(|it| !CHART_KEYS.contains(&&*it.key)) {
-                Some(stray) => Err(KeyError::new(
-                    stray.line,
-                    "has no `config` key, and this key is not the chart's; are these the chart's values?",
-                )),
-                None => Ok(Self::default()),
-            }
+            // `helm get values` prints a heading that reads as a key with no value.
+            let mut set = entries.iter().filter(|entry| !entry.value.is_null());
+            let Some(stray) = set.find(|entry| !CHART_KEYS.contains(&&*entry.key)) else {
+                return Ok(Self::default());
+            };
+            let key = error::quote(&stray.key);
+            let message = format!(
+                "has no `config` key, and {key} is not the chart's; the settings go under `config`"
+            );
+            Err(KeyError::new(stray.line, message))
         };
         tree(bytes).and_then(read).map_err(|error| ConfigError {
             file: file_name.into(),

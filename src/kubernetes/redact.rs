@@ -28,6 +28,7 @@ fn redacted(error: &(dyn Error + 'static)) -> Option<String> {
         kube::Error::ProxyProtocolUnsupported { .. } | kube::Error::ProxyProtocolDisabled { .. } => {
             Some("the proxy's URL must start with http:// or https://; check `proxy-url` and HTTPS_PROXY".into())
         }
+        kube::Error::Service(cause) => Some(describe(&**cause)),
         kube::Error::RustlsTls(RustlsTlsError::InvalidIdentityPem(_)) => {
             Some("the client certificate or key is not valid PEM".into())
         }

@@ -30,10 +30,15 @@ type Response = http::Response<UnsyncBoxBody<Bytes, BoxError>>;
 pub fn client(config: &kube::Config) -> Result<kube::Client, kube::Error> {
     // The variable is client-go's, so people who need it have set it for kubectl already.
     let allows_http2 = crate::files::variable("DISABLE_HTTP2").is_none();
-    let pool = Arc::new(Pool::new(Dialer::new(config)?, allows_http2));
+    let (authorize, mut for_tls) = (config.auth_layer()?, config.clone());
+    if authorize.is_some() {
+        // The plugin has given a token. kube would run it again to look for a client certificate.
+        for_tls.auth_info.exec = None;
+    }
+    let pool = Arc::new(Pool::new(Dialer::new(&for_tls)?, allows_http2));
     let service = ServiceBuilder::new()
         .layer(BaseUriLayer::new(without_user(&config.cluster_url)))
-        .option_layer(config.auth_layer()?)
+        .option_layer(authorize)
         .layer(config.extra_headers_layer()?)
         .service_fn(move |request| Arc::clone(&pool).send(request));
     Ok(kube::Client::new(service, &config.default_namespace))
@@ -42,10 +47,7 @@ pub fn client(config: &kube::Config) -> Result<kube::Client, kube::Error> {
 /// HTTP/2 forbids a user and a password in a request's authority, and HTTP/1.1 never sent them.
 fn without_user(server: &http::Uri) -> http::Uri {
     let mut parts = server.clone().into_parts();
-    let host = server
-        .authority()
-        .and_then(|it| it.as_str().rsplit('@').next());
-    parts.authority = host.and_then(|host| host.parse().ok());
+    parts.authority = dialer::address(server).parse().ok();
     http::Uri::from_parts(parts).unwrap_or_else(|_| server.clone())
 }
 

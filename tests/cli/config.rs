@@ -147,7 +147,7 @@ fn helm_values_with_no_config_pass_only_if_every_key_is_the_charts() {
         .filter(|key| *key != "config")
         .map(|key| format!("{key}: {{}}\n"))
         .collect();
-    assert_eq!(check(&others).code, 0);
+    assert_eq!(check(&format!("USER-SUPPLIED VALUES:\n{others}")).code, 0);
     for mistake in [
         "image: {}\nconfg: {margin: 5s}",
         "cordon: true\nmargin: soon",

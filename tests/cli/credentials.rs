@@ -102,7 +102,7 @@ fn a_broken_kubeconfig_is_explained_without_its_contents() {
         ),
         (
             cluster("proxy-url: http://ann:SECRET@127.0.0.1:1"),
-            "cannot reach",
+            "through the proxy 127.0.0.1:1",
         ),
         (
             cluster("").replace("https://", &format!("https://ann:{SECRET}@")),

@@ -190,3 +190,22 @@ async fn a_server_that_closes_connections_at_random_loses_no_write_and_gets_none
     assert_eq!(cluster.list(maps).await.len(), 800);
     assert!(relay.connections() > 2, "the server closed no connection");
 }
+
+#[tokio::test]
+async fn a_read_that_loses_its_connection_is_sent_again() {
+    let cluster = Cluster::shared().await;
+    let relay = Relay::start(cluster, Entry::Direct);
+    let path = kubeconfig(cluster, json!({"server": relay.url()}), None);
+    let kube = Kube::connect(Some(&path), None).await.unwrap();
+    kube.get::<Value>("/version").await.unwrap();
+    relay.silence_connections();
+    kube.get::<Value>("/version").await.unwrap();
+
+    relay.silence_connections();
+    let write = kube.post::<Value>("/api/v1/namespaces", &json!({})).await;
+    let error = write.unwrap_err().to_string();
+    assert_eq!(
+        error,
+        "cannot reach the API server: the connection was lost"
+    );
+}

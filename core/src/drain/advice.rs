@@ -6,18 +6,22 @@ use super::deadline::Terms;
 use super::observed::Observed;
 use super::window::LONG_NOTICE;
 use crate::config::Settings;
-use crate::protocol::{Holds, PodAdvice};
+use crate::protocol::{Holds, Notice, PodAdvice};
 use crate::time::Moment;
 
 /// How long a pod waits for the first answer. Without one, the drain goes on as if there were no controller.
 const FIRST_ANSWER_WAIT: Duration = Duration::from_millis(1200);
 /// With minutes in hand, the wait also outlasts a change of leader, as when the leader's own node drains.
 const PATIENT_WAIT: Duration = Duration::from_secs(5);
+/// That wait starts once the offer is on the Node. A stalled API server may put that off by this much.
+const UNSHOWN_WAIT: Duration = Duration::from_secs(25);
 
 #[derive(Clone, Debug, Default)]
 pub struct Advice {
     /// When the drain first had pods to offer.
     offered_at: Option<Moment>,
+    /// When the offer was first seen on the Node, where a controller can read it.
+    shown_at: Option<Moment>,
     /// The controller's last answer for this drain. It stands if the annotation is later lost or garbled.
     answer: Option<Holds>,
 }
@@ -27,6 +31,11 @@ impl Advice {
     pub fn poll(&mut self, now: Moment, seen: &Observed, id: &str, standalone: bool) {
         if seen.pods_heard.is_some() && !standalone {
             self.offered_at.get_or_insert(now);
+            let has_offer = |notice: &Notice| notice.id == id && notice.pods.is_some();
+            // A preview has no Node, and takes the write to need no time.
+            if seen.node.is_none() || seen.notice().is_some_and(has_offer) {
+                self.shown_at.get_or_insert(now);
+            }
         }
         let on_node = seen.node.as_ref().and_then(|node| node.holds.get());
         if seen.node_gone {
@@ -67,13 +76,10 @@ impl Advice {
             .offered_at
             .filter(|_| self.answer.is_none() && expects_controller)?;
         let is_patient = settings.ack.required && terms.pace_until().is_some();
-        Some(
-            offered_at
-                + if is_patient {
-                    PATIENT_WAIT
-                } else {
-                    FIRST_ANSWER_WAIT
-                },
-        )
+        if !is_patient {
+            return Some(offered_at + FIRST_ANSWER_WAIT);
+        }
+        let latest = offered_at + UNSHOWN_WAIT;
+        Some(self.shown_at.map_or(latest, |at| at.min(latest)) + PATIENT_WAIT)
     }
 }

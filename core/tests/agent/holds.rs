@@ -79,6 +79,18 @@ fn only_a_ready_pod_of_a_deployment_waits_for_the_first_answer() {
 }
 
 #[test]
+fn on_a_long_notice_the_wait_for_the_first_answer_starts_with_the_mark() {
+    let start = |change: fn(&mut Case)| {
+        let case = Case::new("", [web("a", 0, 30)]).with(change);
+        let sent = case.imds(0, [event("Reboot", 902_000)]).run().evictions();
+        sent[0]
+    };
+    let prompt = start(|_| {});
+    assert!((6000..25_000).contains(&(start(|case| case.latency = 6000) - prompt)));
+    assert_eq!(start(|case| case.read_only_node = true) - prompt, 25_000);
+}
+
+#[test]
 fn a_hold_lasts_until_it_is_lifted_or_its_time_comes() {
     let case = held("", web("a", 0, 30)).preempt(32_000);
     assert_eq!(

@@ -1,5 +1,6 @@
 //! One HTTP/2 connection, and the requests on it.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Poll, ready};
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 use futures_util::stream;
 use h2::client::SendRequest;
 use h2::{Ping, PingPong, Reason, RecvStream};
-use http::Request;
+use http::{Method, Request};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Bytes, Frame};
 use hyper_util::rt::TokioIo;
@@ -80,10 +81,19 @@ pub async fn open(stream: Stream) -> Result<Opened, BoxError> {
     })
 }
 
-/// Whether the server promises that it has not acted on the request, as when it closes a connection
-/// in good order. Even an eviction is then safe to send again.
-pub fn was_not_begun(error: &h2::Error) -> bool {
-    error.is_remote() && (is_farewell(error) || error.reason() == Some(Reason::REFUSED_STREAM))
+/// A read is safe to send again. So is even an eviction if the server promises that it has not acted
+/// on it, as when it closes a connection in good order.
+pub fn may_repeat(request: &Request<Bytes>, error: &h2::Error) -> bool {
+    let is_refusal = is_farewell(error) || error.reason() == Some(Reason::REFUSED_STREAM);
+    (error.is_remote() && is_refusal) || (error.is_io() && request.method() == Method::GET)
+}
+
+/// h2 reports a broken pipe for every request on a connection that has gone, whatever ended it.
+pub fn explain(error: h2::Error) -> BoxError {
+    match error.get_io().map(io::Error::kind) {
+        Some(io::ErrorKind::BrokenPipe) => "the connection was lost".into(),
+        _ => error.into(),
+    }
 }
 
 fn is_farewell(error: &h2::Error) -> bool {
@@ -161,7 +171,7 @@ impl Slot {
         stream::poll_fn(move |context| {
             let data = ready!(body.poll_data(context));
             Poll::Ready(data.map(|data| {
-                let data = data?;
+                let data = data.map_err(explain)?;
                 self.connection.heard.notify_one();
                 body.flow_control().release_capacity(data.len())?;
                 Ok(Frame::data(data))

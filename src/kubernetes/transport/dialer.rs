@@ -13,6 +13,7 @@ use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
 use kube::client::{ConfigExt, RustlsTlsError};
+use lastcall_core::text::{causes, span};
 use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
@@ -49,8 +50,8 @@ impl Dialer {
         tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(Self {
             server: config.cluster_url.clone(),
-            offering_http2: bounded(HttpsConnector::new(route, tls, false, name)),
-            http1: bounded(http1),
+            offering_http2: bounded(HttpsConnector::new(route, tls, false, name), config),
+            http1: bounded(http1, config),
         })
     }
 
@@ -102,8 +103,24 @@ fn tunnel(
     Ok(BoxCloneSyncService::new(tunnel.map_err(Into::into)))
 }
 
-fn bounded(connector: HttpsConnector<RouteConnector>) -> Connector {
-    BoxCloneSyncService::new(connector.map_future(|tls| within(CONNECT_TIMEOUT, tls)))
+/// Bounds each attempt, and has its error say where it was going.
+fn bounded(connector: HttpsConnector<RouteConnector>, config: &kube::Config) -> Connector {
+    let mut way = address(&config.cluster_url);
+    if let Some(proxy) = &config.proxy_url {
+        way += &format!(
+            " through the proxy {} (`proxy-url` or HTTPS_PROXY)",
+            address(proxy)
+        );
+    }
+    let connector = connector.map_future(|tls| within(CONNECT_TIMEOUT, tls));
+    let explain = move |error: BoxError| format!("{way}: {}", causes(&*error)).into();
+    BoxCloneSyncService::new(connector.map_err(explain))
+}
+
+/// The host and the port, without any user and password.
+pub fn address(url: &Uri) -> String {
+    let authority = url.authority().map_or("", |it| it.as_str());
+    authority.rsplit('@').next().unwrap_or_default().into()
 }
 
 /// Bounds a step of opening a connection.
@@ -111,7 +128,6 @@ pub async fn within<T>(
     limit: Duration,
     step: impl Future<Output = Result<T, BoxError>>,
 ) -> Result<T, BoxError> {
-    let late = || format!("no connection within {}", lastcall_core::text::span(limit));
     let result = tokio::time::timeout(limit, step).await;
-    result.map_err(|_| late())?
+    result.map_err(|_| format!("no connection within {}", span(limit)))?
 }

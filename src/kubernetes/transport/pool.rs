@@ -21,7 +21,7 @@ use super::{Response, first_of_attempts, pings};
 /// A load balancer may have sent an attempt to a dead API server, so another starts after this long.
 const DIAL_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
-/// How often a request is sent that the server turns away without having begun on it.
+/// How often a request is sent that is safe to repeat, and that has lost its connection.
 const TRIES: u32 = 3;
 
 pub struct Pool {
@@ -58,8 +58,11 @@ impl Pool {
         let mut tries = 1;
         while let Some(slot) = self.slot().await? {
             match slot.send(&request).await {
-                Err(error) if connection::was_not_begun(&error) && tries < TRIES => tries += 1,
-                result => return Ok(result?),
+                Ok(response) => return Ok(response),
+                Err(error) if tries < TRIES && connection::may_repeat(&request, &error) => {
+                    tries += 1
+                }
+                Err(error) => return Err(connection::explain(error)),
             }
         }
         // The boxes here and in `slot` keep the state of each HTTP/2 request small.
