@@ -8,7 +8,7 @@ use lastcall_core::name::Name;
 use lastcall_core::selector::{Label, Labels};
 
 /// A set of shared values. It drops those that nothing else uses whenever it would have to grow.
-pub struct Interner<T: ?Sized>(LazyLock<Mutex<HashSet<Arc<T>>>>);
+pub(super) struct Interner<T: ?Sized>(LazyLock<Mutex<HashSet<Arc<T>>>>);
 
 impl<T: ?Sized + Eq + Hash> Interner<T> {
     pub const fn new() -> Self {

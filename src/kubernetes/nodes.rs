@@ -184,7 +184,7 @@ impl From<WireNode> for Node {
             at_risk: status.conditions.iter().any(is_advisory),
             pool: POOL_LABELS
                 .iter()
-                .find_map(|key| meta.labels.get(*key).cloned()),
+                .find_map(|key| meta.labels.get(key).cloned()),
             own_marks: meta.managed_fields.own_marks(&meta.labels),
             name: meta.name,
             uid: meta.uid,

@@ -197,7 +197,7 @@ impl From<&WireNode> for Node {
         let role = |role: &str| labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
         let says_spot = |key: &&str| {
             labels
-                .get(*key)
+                .get(key)
                 .is_some_and(|v| v.eq_ignore_ascii_case("spot"))
         };
         let is_ready = |c: &Condition| {
@@ -212,7 +212,7 @@ impl From<&WireNode> for Node {
             spot: SPOT_LABELS.iter().any(says_spot)
                 || INTERRUPTIBLE_LABELS
                     .iter()
-                    .any(|key| labels.contains_key(*key)),
+                    .any(|key| labels.contains_key(key)),
             ready: status.conditions.iter().any(is_ready),
             // A bare cordon does not count: it stops no pod, and some clusters keep one on the
             // control plane.

@@ -78,7 +78,7 @@ impl World {
 
     /// Reports a pod's change or removal, and what follows from it for endpoints, budget and quota.
     pub fn publish_pod(&mut self, pod: &Pod) {
-        let object = Object::Pod(self.for_controller(pod).into());
+        let object = Object::Pod(self.for_controller(pod));
         if self.pods.contains_key(&pod.uid) {
             self.publish(object, Change::Applied);
         } else {
@@ -117,7 +117,7 @@ impl World {
         all.extend(
             self.pods
                 .values()
-                .map(|pod| Object::Pod(self.for_controller(pod).into())),
+                .map(|pod| Object::Pod(self.for_controller(pod))),
         );
         all.extend(
             self.deployments

@@ -10,7 +10,7 @@ impl World {
     pub fn check_write(&mut self, vm: usize, before: &Node, after: &Node) {
         let this = &self.vms[vm];
         let foreign = &this.foreign;
-        let has_label = |key: &&str| after.labels.get(*key).is_some_and(|value| value == THEIRS);
+        let has_label = |key: &&str| after.labels.get(key).is_some_and(|value| value == THEIRS);
         let has_taint = |key: &&str| {
             let mut taints = after.taints.iter();
             taints.any(|taint| taint.key == *key && taint.value == THEIRS)
