@@ -9,7 +9,7 @@ use super::rig::*;
 /// A rig whose agent reaches the real API server through a relay, with `pods` to stop.
 async fn behind_a_relay(pods: usize) -> (Rig, Relay, Running) {
     let rig = Rig::new().await;
-    let pod = |n| rig.node.pod(&format!("web-{n}"));
+    let pod = |n| rig.node.pod(&format!("web-{n}")).grace(10);
     rig.node.run((0..pods).map(pod)).await;
     let relay = Relay::start(rig.cluster, Entry::Direct);
     let kubeconfig = relay.kubeconfig_for_token(&rig.token);
@@ -24,7 +24,7 @@ async fn assert_all_evicted(rig: &Rig, pods: usize) {
     for n in 0..pods {
         let name = format!("web-{n}");
         assert_eq!(rig.ended(&name).await.exit_code, Some(0));
-        assert_eq!(item(&progress, &name)["by"], "eviction");
+        assert_eq!(item(&progress, &name)["by"], "request");
     }
     assert!(marks::is_cordoned(&rig.node.get().await));
 }
