@@ -208,7 +208,8 @@ async fn a_rollback_in_mid_drain_strands_nothing_after_the_documented_step() {
     let (azure, estate) = (&scene.azure, &scene.azure.estate);
     scene.install(&scene.old).await;
     scene.install(&scene.new).await;
-    let lost = azure.story("fenced", secs(5)).await;
+    // The cloud provider would add the same taint as a fence does, so it never gets to look.
+    let lost = azure.story("fenced", secs(3600)).await;
     azure.lose(&lost, Loss::HostFailure).await;
     let is_fenced = |node: &Value| has_taint(node, OUT_OF_SERVICE);
     let drains = scene.drains(["finished", "cancelled", "mixed"]).await;
@@ -252,19 +253,15 @@ async fn a_rollback_in_mid_drain_strands_nothing_after_the_documented_step() {
 
     finished.spare.stall_starts(false);
     scene.assert_nothing_stranded(&drains).await;
-    for mut node in estate.list("/api/v1/nodes").await {
-        // The VM that is still off has the cloud provider's taint, which either controller acks.
-        if node["metadata"]["name"] == lost.doomed.name {
-            node["metadata"]["annotations"]
-                .as_object_mut()
-                .unwrap()
-                .remove("lastcall/ack");
-        }
+    for node in estate.list("/api/v1/nodes").await {
         let left = json!([
             node["metadata"]["annotations"],
             node["status"]["conditions"]
         ])
         .to_string();
-        assert!(!is_fenced(&node) && !left.contains("lastcall"), "{left}");
+        assert!(
+            !is_fenced(&node) && !left.to_lowercase().contains("lastcall"),
+            "{left}"
+        );
     }
 }
