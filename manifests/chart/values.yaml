@@ -111,7 +111,7 @@ controller:
               - {key: eks.amazonaws.com/capacityType, operator: NotIn, values: [SPOT]}
               - {key: cloud.google.com/gke-spot, operator: DoesNotExist}
   resources:
-    # Enough for about 1,500 Nodes. It grows with Nodes and Services: see docs/performance.md.
+    # Enough for about 3,000 Nodes while idle. It grows with Nodes, Services and drains: see docs/performance.md.
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 256Mi}
   securityContext:
