@@ -94,7 +94,10 @@ impl World {
     }
 
     fn remove_pod(&mut self, uid: &str) {
-        let pod = self.pods.remove(uid).unwrap();
+        // A pod can be deleted twice before it has gone.
+        let Some(pod) = self.pods.remove(uid) else {
+            return;
+        };
         if let Some(machine) = pod.machine {
             let last = pod::Pod {
                 state: PodState::Ended {
