@@ -44,8 +44,8 @@ impl Kube {
     }
 
     /// A client for requests that are safe to make twice. One that is unanswered after `every` is
-    /// sent again, and the first answer counts, so neither a dead connection nor a slow server
-    /// defeats it.
+    /// sent again, and the first answer counts. Over HTTP/1.1 the copy takes another connection. Over
+    /// HTTP/2 it shares the first one, and the pings deal with that if it is dead.
     pub fn repeating(&self, every: Duration) -> Self {
         Self {
             repeat_every: every,

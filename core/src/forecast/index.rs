@@ -71,17 +71,13 @@ impl<'a> TwoNodes<'a> {
 
 impl<'a> Index<'a> {
     pub fn new(objects: &'a Objects, nodes: &'a [Node], fleet: &Fleet) -> Self {
-        let services = objects.services.iter().filter_map(|service| {
-            let spec = service.spec()?;
-            Some((&*spec.namespace, spec.selector.as_ref()?, service))
-        });
         let budgets = objects.budgets.iter();
         let budgets =
             budgets.filter_map(|it| Some((&*it.namespace, it.budget.selector.as_ref()?, it)));
         let deployments = objects.deployments.as_ref();
         let mut index = Self {
             on_node: HashMap::new(),
-            services: SelectorIndex::new(services),
+            services: objects.services.all_selectors(),
             budgets: SelectorIndex::new(budgets),
             deployments: deployments.map(|all| all.iter().map(|it| (&it.id, it)).collect()),
             workloads: workloads(&objects.pods),

@@ -10,10 +10,3 @@ pub struct Budget {
     /// `status.disruptionsAllowed`.
     pub allowed: u32,
 }
-
-impl Budget {
-    /// Whether the budget covers a pod of its namespace that has these labels.
-    pub fn covers(&self, labels: &crate::selector::Labels) -> bool {
-        self.selector.as_ref().is_some_and(|s| s.matches(labels))
-    }
-}

@@ -144,10 +144,6 @@ impl Cache {
         self.objects(query).ok().is_some()
     }
 
-    pub fn is_forbidden(&self, query: &Query) -> bool {
-        matches!(self.objects(query), Known::Forbidden)
-    }
-
     pub fn pods(&self, query: &Query) -> Known<Vec<&WorkloadPod>> {
         self.all(query, |object| match object {
             Object::Pod(pod) => Some(pod),

@@ -139,7 +139,7 @@ impl WorkloadPod {
         self.namespace == id.namespace && self.workload_name() == Some((id.kind, &id.name))
     }
 
-    /// The same within the pod's namespace, without a copy.
+    /// The kind and the name of the pod's workload, without the copy that `workload` makes.
     pub fn workload_name(&self) -> Option<(WorkloadKind, &str)> {
         let owner = self.owner()?;
         match owner.deployment_and_hash() {

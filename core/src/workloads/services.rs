@@ -97,10 +97,12 @@ impl ServiceIndex {
     /// Finds the Services that select a pod of this namespace.
     pub fn selectors(&self, namespace: &str) -> SelectorIndex<'_, Service> {
         let services = self.by_namespace.get(namespace).into_iter();
-        SelectorIndex::new(services.flat_map(BTreeMap::values).filter_map(|service| {
-            let spec = service.spec()?;
-            Some((&*spec.namespace, spec.selector.as_ref()?, service))
-        }))
+        index_selectors(services.flat_map(BTreeMap::values))
+    }
+
+    /// Finds the Services that select a pod of any namespace.
+    pub fn all_selectors(&self) -> SelectorIndex<'_, Service> {
+        index_selectors(self.iter())
     }
 
     pub fn apply_service(&mut self, change: Change<ServiceSpec>) {
@@ -172,4 +174,11 @@ impl ServiceIndex {
             !services.is_empty()
         });
     }
+}
+
+fn index_selectors<'a>(services: impl Iterator<Item = &'a Service>) -> SelectorIndex<'a, Service> {
+    SelectorIndex::new(services.filter_map(|service| {
+        let spec = service.spec()?;
+        Some((&*spec.namespace, spec.selector.as_ref()?, service))
+    }))
 }

@@ -78,7 +78,7 @@ async fn is_replaced(kube: &Kube, pod: &WorkloadPod) -> Option<bool> {
     let selector = segment(&deployment.selector.to_string());
     let path = format!("/api/v1/namespaces/{namespace}/pods?labelSelector={selector}");
     let pods = list::<WirePod, WorkloadPod>(kube, &path).await.ok()?;
-    let siblings = pods.iter().filter(|it| it.workload().as_ref() == Some(&id));
+    let siblings = pods.iter().filter(|it| it.belongs_to(&id));
     Some(cleanup::is_replaced(
         pod,
         &Vec::from_iter(siblings),
