@@ -76,16 +76,19 @@ impl UndoStack {
     }
 
     /// Puts an earlier agent's run at the bottom of the stack.
-    fn take_over(&mut self, mut run: TaskRun, mut need: Need) {
+    fn take_over(&mut self, run: TaskRun, need: Need) {
         if run.settled {
             return;
         }
         if let Some(index) = self.position(&run) {
-            let own = self.entries.remove(index);
+            let own = &mut self.entries[index];
+            // The notice can be several drains old, and its run long undone. A mere name therefore
+            // does not move a run whose place is known.
             if need == Need::ByName && own.need != Need::ByName {
-                run = own.run;
-                need = Need::Certain;
+                own.need = Need::Certain;
+                return;
             }
+            self.entries.remove(index);
         }
         if need == Need::Certain {
             self.journal.put(&run);

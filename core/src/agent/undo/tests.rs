@@ -209,3 +209,12 @@ fn a_task_that_an_earlier_drain_left_on_the_stack_is_still_undone_in_reverse_ord
     assert_eq!(undo_all(&mut stack, &tasks), ["start", "a.service"]);
     assert_eq!(undo_all(&mut next_agent, &tasks), ["start", "a.service"]);
 }
+
+#[test]
+fn an_older_notice_does_not_reorder_what_has_been_run_since() {
+    let tasks = config("units: [a.service], commands: [{run: [stop], undo: [start]}]");
+    let stale = notice("older", &after_running(&tasks[1..]));
+    let mut stack = after_running(&tasks);
+    stack.inherit(&stale, &tasks);
+    assert_eq!(undo_all(&mut stack, &tasks), ["start", "a.service"]);
+}
