@@ -35,18 +35,25 @@ impl PreemptionEvents {
         }
     }
 
-    /// Notes whether the node's agent is handling the eviction. Call this with the cached Node
-    /// before it is replaced, so that the time covers the whole life of the agent's notice.
-    pub fn look_for_agent(&mut self, now: Moment, node: &Node) {
-        let source = node.notice.get().map(|notice| notice.source);
-        if matches!(source, Some(Source::Imds | Source::Logind)) {
+    /// Notes whether the eviction has been answered. Call this with the cached Node before it is
+    /// replaced, so that the time covers the whole life of the agent's notice.
+    pub fn look_for_answer(&mut self, now: Moment, node: &Node) {
+        let Some(notice) = node.notice.get() else {
+            return;
+        };
+        let is_the_agents = matches!(notice.source, Source::Imds | Source::Logind);
+        if is_the_agents {
             self.agent_seen.insert(node.name.clone(), now);
+        }
+        // An Event is good for one notice, or it would overrule a person who restores the node.
+        let pending = self.pending.get(&node.name);
+        if is_the_agents || pending.is_some_and(|event| event.deadline == notice.deadline) {
             self.pending.remove(&node.name);
         }
     }
 
     pub fn receive(&mut self, now: Now, node: &Node, event: Preemption) {
-        self.look_for_agent(now.mono, node);
+        self.look_for_answer(now.mono, node);
         let agent_seen = self.agent_seen.get(&node.name);
         let is_echo = agent_seen.is_some_and(|seen| now.mono < *seen + EVENT_ECHO);
         let is_for_this_node = event.uid.as_ref().is_none_or(|uid| *uid == node.uid);

@@ -393,7 +393,7 @@ impl ControllerState {
             Some(old) if old.uid != node.uid => self.remove(now, &name),
             Some(old) if node.is_older_than(old) => return,
             Some(old) => {
-                self.preemptions.look_for_agent(now, old);
+                self.preemptions.look_for_answer(now, old);
                 self.turns.on_node(now, old);
                 let id = |node: &Node| notice_of(node).map(|notice| notice.id.clone());
                 if id(old) != id(&node) {

@@ -104,9 +104,8 @@ fn odd_seeds() {
 /// Long runs found a bug with each of these. A change to the world can make a seed tell another story.
 #[test]
 fn seeds_that_once_failed() {
-    seeds::for_each([22_934, 179_777, 531_977].into_iter(), |rng| {
-        drop(World::new(rng).run())
-    });
+    let seeds = [22_934, 115_280, 144_071, 145_555, 179_777, 531_977];
+    seeds::for_each(seeds.into_iter(), |rng| drop(World::new(rng).run()));
 }
 
 /// `scripts/simulate-breaks` runs this on a build with a planted bug, which `$INVARIANT` must catch.

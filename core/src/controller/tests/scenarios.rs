@@ -232,6 +232,20 @@ fn an_event_makes_a_notice_that_expires() {
 }
 
 #[test]
+fn a_restored_node_is_marked_again_only_if_the_event_is_repeated() {
+    let mut world = warm(3, &["a/one"]);
+    for _ in 0..2 {
+        let event = Preemption::from_event(&name(0), "", "Preempt Started.", world.wall());
+        world.feed(Input::Preemption(event.unwrap()));
+        world.run(ms(2000));
+        assert!(world.nodes["n0"].is_marked());
+        world.unmark(0);
+        world.run(ms(5000));
+        assert!(!world.nodes["n0"].is_marked());
+    }
+}
+
+#[test]
 fn a_late_event_does_not_undo_the_agents_restore() {
     let mut world = warm(3, &["a/one"]);
     world.mark(0);
