@@ -195,15 +195,15 @@ fn assumptions(
     let rows = offered.pod_rows();
     let mut assumed = Assumptions::default();
     for Resident { name, facts, .. } in residents {
-        let uid = &facts.pod.uid;
+        let uid = facts.pod.uid.as_str();
         let verdict = replacements.get(name);
         if verdict == Some(&Verdict::Released(Need::Gap)) {
-            assumed.advice.entry(uid.clone()).or_default().hold = Some(HoldReason::LastReady);
+            assumed.advice.entry(uid.into()).or_default().hold = Some(HoldReason::LastReady);
         }
         let Some(refusal) = refusals.get(name) else {
             continue;
         };
-        let advice = assumed.advice.entry(uid.clone()).or_default();
+        let advice = assumed.advice.entry(uid.into()).or_default();
         advice.starting = refusal.relents_after.is_some();
         if verdict.is_some_and(Verdict::is_released) {
             advice.hold.get_or_insert(HoldReason::Budget);
@@ -213,7 +213,7 @@ fn assumptions(
             .get(&**name)
             .is_some_and(|r| r.override_after.is_some());
         let until = refusal.relents_after.filter(|_| !is_overridden);
-        assumed.refused.insert(uid.clone(), until);
+        assumed.refused.insert(uid.into(), until);
     }
     assumed
 }

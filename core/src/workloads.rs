@@ -10,6 +10,7 @@ mod pod_queries;
 mod query;
 mod quota;
 mod services;
+mod uid;
 mod workload;
 
 pub use budget::Budget;
@@ -18,5 +19,6 @@ pub use pod::{Lifecycle, Notification, Owner, Ownership, TEMPLATE_HASH, Traits, 
 pub use pod_queries::{PodQueries, Reader};
 pub use query::{Change, Failure, Object, Query};
 pub use quota::{Quota, QuotaScope, Resources};
-pub use services::{Endpoint, EndpointSlice, Fingerprint, Service, ServiceIndex, ServiceSpec};
+pub use services::{Endpoint, EndpointSlice, Service, ServiceIndex, ServiceSpec};
+pub use uid::{Fingerprint, Uid};
 pub use workload::{Strategy, Workload, WorkloadId, WorkloadKind};

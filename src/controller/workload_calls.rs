@@ -17,7 +17,7 @@ use crate::kubernetes::pods::{self, WirePod};
 use crate::kubernetes::quotas::WireQuota;
 use crate::kubernetes::watch::{self, Scope, Wire};
 use crate::kubernetes::workloads::{WireDeployment, WireStatefulSet};
-use crate::kubernetes::{Kube, intern, nodes, released_pods};
+use crate::kubernetes::{Kube, nodes, released_pods};
 
 /// A write that takes longer is tried again, since pods are waiting for it.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -160,16 +160,12 @@ impl WorkloadCalls {
     }
 }
 
-/// A pod that matters only for its workload or its budget, without what is needed to write to it.
+/// Each pod is trimmed as it is parsed, so that a list never holds all their names.
 struct Relative(WorkloadPod);
 
 impl From<WirePod> for Relative {
     fn from(pod: WirePod) -> Self {
-        Self(WorkloadPod {
-            name: intern::name(""),
-            resource_version: intern::name(""),
-            ..pod.into()
-        })
+        Self(WorkloadPod::from(pod).into_relative())
     }
 }
 

@@ -125,7 +125,7 @@ impl<'a> Index<'a> {
     pub fn residents(&self, node: &str) -> Vec<Resident<'a>> {
         let pods = self.on_node.get(node).into_iter().flatten();
         let mut residents: Vec<_> = pods.map(|facts| self.resident(facts)).collect();
-        residents.sort_by_key(|resident| &resident.facts.pod.uid);
+        residents.sort_by_key(|resident| resident.facts.pod.uid.as_str());
         residents
     }
 

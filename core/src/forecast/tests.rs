@@ -39,7 +39,7 @@ impl Cluster {
         let labels = Labels::from([("app".to_owned(), app.to_owned())]);
         for (number, node) in nodes.iter().enumerate() {
             let mut pod = WorkloadPod {
-                uid: format!("{app}-{number}"),
+                uid: format!("{app}-{number}").into(),
                 name: format!("{app}-{number}").into(),
                 node: (*node).into(),
                 lifecycle: Lifecycle::Ready,
@@ -109,7 +109,7 @@ impl Cluster {
     fn forecast(&self, notice: u64) -> Forecast {
         let all = self.objects.pods.iter().map(|facts| &facts.pod);
         let for_agent = |pod: &WorkloadPod| Pod {
-            uid: pod.uid.clone(),
+            uid: pod.uid.as_str().into(),
             namespace: pod.namespace.to_string(),
             name: pod.name.to_string(),
             labels: pod.labels.clone(),

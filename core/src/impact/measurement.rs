@@ -12,7 +12,7 @@ use crate::name::Name;
 use crate::protocol::{Fence, Node, Notice, Source};
 use crate::record::{Impact, ServiceImpact, WorkloadImpact, fence_after, notice_of};
 use crate::time::{Alarm, Moment, Now};
-use crate::workloads::{Cache, Fingerprint, Known, Query, WorkloadId};
+use crate::workloads::{Cache, Fingerprint, Known, Query, WorkloadId, WorkloadPod};
 
 /// No node runs more pods. A notice that names more has been made up.
 const MOST_PODS: usize = 1000;
@@ -29,8 +29,8 @@ pub struct Measurement {
     end: Option<Moment>,
     has_died: bool,
     has_notice: bool,
-    /// The node's pods by `namespace/name`, from when they have been listed.
-    pods: Option<BTreeMap<String, NodePod>>,
+    /// The node's pods, from when they have been listed until the drain takes them.
+    pods: Option<Vec<WorkloadPod>>,
     /// The pods that have been put down to their workloads.
     assigned: BTreeSet<Fingerprint>,
     services: BTreeMap<(Name, Name), Darkness>,
@@ -40,11 +40,6 @@ pub struct Measurement {
     is_partial: bool,
     /// The drain was under way before this replica could watch it.
     is_late: bool,
-}
-
-struct NodePod {
-    uid: String,
-    workload: Option<WorkloadId>,
 }
 
 impl Measurement {
@@ -181,27 +176,32 @@ impl Measurement {
         };
         let listed = cache.pods(&query);
         if !listed.is_awaited() {
-            let pods = listed.ok().unwrap_or_default().into_iter().map(|pod| {
-                let (uid, workload) = (pod.uid.clone(), pod.workload());
-                let name = format!("{}/{}", pod.namespace, pod.name);
-                (name, NodePod { uid, workload })
-            });
-            self.pods = Some(pods.collect());
+            let pods = listed.ok().unwrap_or_default();
+            self.pods = Some(pods.into_iter().cloned().collect());
         }
     }
 
     /// Puts each pod that the drain stops, or that dies with the VM, down to its workload.
     fn assign_pods(&mut self, notice: Option<&Notice>) {
-        let Some(pods) = &self.pods else { return };
+        let Some(pods) = &mut self.pods else { return };
         let takes_all = self.has_died || notice.is_some_and(|n| n.source == Source::NodeEvent);
-        let is_offered = |uid| {
-            notice
-                .and_then(|n| n.pods.as_ref()?.get(uid))
-                .is_some_and(|o| !o.stays)
+        let is_taken = |pod: &mut WorkloadPod| {
+            let offer = notice.and_then(|n| n.pods.as_ref()?.get(pod.uid.as_str()));
+            takes_all || offer.is_some_and(|offer| !offer.stays)
         };
-        let taken = pods
-            .iter()
-            .filter(|(_, pod)| takes_all || is_offered(&pod.uid));
+        let mut assign = |name: &str, owners: &dyn Fn() -> Vec<WorkloadId>| {
+            if self.assigned.len() < MOST_PODS && self.assigned.insert(Fingerprint::of(name)) {
+                for id in owners() {
+                    self.workloads.entry(id).or_default().lost += 1;
+                }
+            }
+        };
+        for pod in pods.extract_if(.., is_taken) {
+            let name = format!("{}/{}", pod.namespace, pod.name);
+            assign(&name, &|| Vec::from_iter(pod.workload()));
+        }
+        pods.shrink_to_fit();
+
         let items = notice
             .iter()
             .flat_map(|n| &n.progress)
@@ -211,15 +211,13 @@ impl Measurement {
             .map(|item| &item.name);
         let removed = self.fence.iter().flat_map(|fence| &fence.pods);
         let removed = Vec::from_iter(removed.map(|pod| format!("{}/{}", pod.namespace, pod.name)));
-        for name in taken.map(|(name, _)| name).chain(named).chain(&removed) {
-            if self.assigned.len() < MOST_PODS && self.assigned.insert(Fingerprint::of(name)) {
-                let listed = pods
-                    .get(name)
-                    .map(|pod| Vec::from_iter(pod.workload.clone()));
-                for id in listed.unwrap_or_else(|| possible_owners(name)) {
-                    self.workloads.entry(id).or_default().lost += 1;
-                }
-            }
+        for name in named.chain(&removed) {
+            let is_it =
+                |pod: &&WorkloadPod| name.split_once('/') == Some((&pod.namespace, &pod.name));
+            assign(name, &|| match pods.iter().find(is_it) {
+                Some(pod) => Vec::from_iter(pod.workload()),
+                None => possible_owners(name),
+            });
         }
     }
 

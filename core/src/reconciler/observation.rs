@@ -98,7 +98,7 @@ impl From<&WorkloadPod> for PodRef {
         Self {
             namespace: pod.namespace.to_string(),
             name: pod.name.to_string(),
-            uid: pod.uid.clone(),
+            uid: pod.uid.as_str().into(),
         }
     }
 }

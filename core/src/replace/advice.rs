@@ -58,7 +58,7 @@ pub fn by_node<'a>(
         let node = nodes.entry(case.pod.node.as_str()).or_default();
         node.is_partial |= case.knowledge.is_awaited();
         if advice != PodAdvice::default() {
-            node.pods.insert(case.pod.uid.clone(), advice);
+            node.pods.insert(case.pod.uid.as_str().into(), advice);
         }
     }
     nodes

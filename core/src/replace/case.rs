@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::fleet::Fleet;
 use crate::protocol::{Node, Notice, PodAdvice, PodOffer};
 use crate::time::Alarm;
-use crate::workloads::{Budget, Fingerprint, Known, Service, Workload, WorkloadPod};
+use crate::workloads::{Budget, Known, Service, Workload, WorkloadPod};
 
 /// One pod that an agent has offered, or that lastcall has changed.
 pub struct Case<'a> {
@@ -35,7 +35,7 @@ impl<'a> Case<'a> {
     /// The case of a pod that needs one, with none of its surroundings yet.
     pub(super) fn of(pod: &'a WorkloadPod, node: Option<&'a Node>) -> Option<Self> {
         let notice = node.and_then(|node| node.notice.get());
-        let offer = notice.and_then(|notice| notice.pods.as_ref()?.get(&pod.uid).copied());
+        let offer = notice.and_then(|notice| notice.pods.as_ref()?.get(pod.uid.as_str()).copied());
         let was_changed = pod.is_released() || pod.notification != Default::default();
         // A pod that has been evicted is still surveyed. That keeps its workload's watches open.
         let is_being_stopped = notice.is_some() && !pod.is_active();
@@ -74,7 +74,11 @@ impl<'a> Case<'a> {
     /// What the Node says of the pod now, if its notice has had an answer.
     pub fn standing_advice(&self) -> Option<PodAdvice> {
         let holds = self.node?.holds.get()?;
-        let advice = holds.pods.get(&self.pod.uid).copied().unwrap_or_default();
+        let advice = holds
+            .pods
+            .get(self.pod.uid.as_str())
+            .copied()
+            .unwrap_or_default();
         (self.notice?.id == holds.id).then_some(advice)
     }
 
@@ -83,7 +87,7 @@ impl<'a> Case<'a> {
         if !other.is_ready() || fleet.is_leaving(other) {
             return false;
         }
-        let id = Fingerprint::of(&other.uid);
+        let id = other.uid.fingerprint();
         let mut shared = self.services.iter().filter(|service| {
             service.has_slices() && service.spec().is_some_and(|s| s.selects(&other.labels))
         });

@@ -38,7 +38,7 @@ impl Drain {
             && notice
                 .pods
                 .as_ref()
-                .is_some_and(|offer| !offer.contains_key(&pod.uid));
+                .is_some_and(|offer| !offer.contains_key(pod.uid.as_str()));
         let proven_alive = notice.deadline.saturating_add(PROVEN_ALIVE);
         if is_dropped {
             Self::without_notice(node)
@@ -78,7 +78,7 @@ pub fn write(pod: &WorkloadPod, drain: Drain, is_replaced: bool) -> Option<PodWr
 }
 
 /// Whether the workload can do without this released pod. Nothing ties a replacement to one pod, so
-/// the Ready replacements are counted, and go to the released pods in the order of their UIDs.
+/// the Ready replacements are counted, and go to the released pods in a fixed order.
 pub fn is_replaced(pod: &WorkloadPod, siblings: &[&WorkloadPod], replicas: u32) -> bool {
     let others = || siblings.iter().filter(|other| other.uid != pod.uid);
     let ready = others().filter(|other| other.is_ready() && !other.is_released());

@@ -25,7 +25,7 @@ pub struct Mover<'c, 'a> {
 
 impl<'a> Mover<'_, 'a> {
     pub fn uid(&self) -> &'a str {
-        &self.case.pod.uid
+        self.case.pod.uid.as_str()
     }
 
     pub fn pace_until(&self) -> Option<Timestamp> {
@@ -76,10 +76,9 @@ impl<'c, 'a> Moving<'c, 'a> {
     ) -> (Vec<&Mover<'c, 'a>>, Vec<&Mover<'c, 'a>>) {
         let mut covered: Vec<_> = self.pods.iter().filter(|pod| pod.is_released).collect();
         // The watch of the siblings may not show a release yet.
-        let released: BTreeSet<_> = covered.iter().map(|pod| pod.uid()).collect();
+        let released: BTreeSet<_> = covered.iter().map(|pod| &pod.case.pod.uid).collect();
         let replicas = self.siblings.iter().filter(|pod| {
-            let is_replica =
-                pod.is_active() && !pod.is_released() && !released.contains(pod.uid.as_str());
+            let is_replica = pod.is_active() && !pod.is_released() && !released.contains(&pod.uid);
             is_replica && (fleet.is_leaving(pod) || counts(pod))
         });
         let missing = (self.workload.replicas as usize).saturating_sub(replicas.count());

@@ -11,7 +11,7 @@ use super::fleet::Fleet;
 use super::moving::{Mover, Moving};
 use crate::protocol::HoldReason;
 use crate::time::{Alarm, Moment, Now};
-use crate::workloads::{Lifecycle, Strategy, WorkloadId, WorkloadPod};
+use crate::workloads::{Lifecycle, Strategy, Uid, WorkloadId, WorkloadPod};
 
 /// A workload's number of Ready pods is remembered for this long, so that a node which drains right
 /// after another waits for the pods that the first one moved.
@@ -29,7 +29,7 @@ struct Pace {
     /// How many pods are Ready when none is moving.
     usual: usize,
     /// The UIDs of the pods that were let go. The Nodes and the watches show that only later.
-    let_go: BTreeSet<String>,
+    let_go: BTreeSet<Uid>,
     slots: BTreeMap<String, Moment>,
     last_seen: Moment,
 }
@@ -60,7 +60,8 @@ impl Pacer {
             .pods
             .iter()
             .filter(|pod| !is_paced(pod) && !is_held(pod.uid()));
-        pace.let_go.extend(unpaced.map(|pod| pod.uid().into()));
+        pace.let_go
+            .extend(unpaced.map(|pod| pod.case.pod.uid.clone()));
         let stays = |pod: &&&WorkloadPod| {
             let is_up =
                 runs(pod, fleet) && (fleet.is_leaving(pod) || moving.serves(pod, fleet, alarm));
@@ -68,7 +69,8 @@ impl Pacer {
         };
         let mut available = moving.siblings.iter().filter(stays).count();
 
-        let is_queued = |pod: &&Mover| !is_held(pod.uid()) && !pace.let_go.contains(pod.uid());
+        let is_queued =
+            |pod: &&Mover| !is_held(pod.uid()) && !pace.let_go.contains(&pod.case.pod.uid);
         let queue: Vec<_> = moving.pods.iter().filter(is_queued).collect();
         pace.plan(&queue, now);
         let mut waiting = Vec::new();
@@ -80,7 +82,7 @@ impl Pacer {
                     .get(pod.uid())
                     .is_none_or(|at| alarm.reached(*at))
             {
-                pace.let_go.insert(pod.uid().into());
+                pace.let_go.insert(pod.case.pod.uid.clone());
                 available = available.saturating_sub(1);
             } else {
                 waiting.push(pod.uid());
@@ -124,9 +126,9 @@ impl Pace {
             .max(ready.count())
             .min(moving.workload.replicas as usize);
         let active = moving.siblings.iter().filter(|pod| pod.is_active());
-        let movers = moving.pods.iter().map(Mover::uid);
-        let present: BTreeSet<_> = active.map(|pod| pod.uid.as_str()).chain(movers).collect();
-        self.let_go.retain(|uid| present.contains(uid.as_str()));
+        let movers = moving.pods.iter().map(|pod| &pod.case.pod.uid);
+        let present: BTreeSet<_> = active.map(|pod| &pod.uid).chain(movers).collect();
+        self.let_go.retain(|uid| present.contains(uid));
         let is_free = |pod: &&Mover| {
             pod.case
                 .standing_advice()
@@ -137,7 +139,7 @@ impl Pace {
                 .pods
                 .iter()
                 .filter(is_free)
-                .map(|pod| pod.uid().into()),
+                .map(|pod| pod.case.pod.uid.clone()),
         );
     }
 

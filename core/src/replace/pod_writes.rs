@@ -115,7 +115,7 @@ mod tests {
     use crate::workloads::WorkloadPod;
 
     fn delete(number: usize) -> PodWrite {
-        let uid = number.to_string();
+        let uid = number.to_string().into();
         PodWrite::new(
             &WorkloadPod {
                 uid,

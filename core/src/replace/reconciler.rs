@@ -17,7 +17,7 @@ use super::{notify, release, survey, undecided};
 use crate::protocol::{Holds, Node};
 use crate::reconciler::{Observation, PodRef, PodStep, Ticket};
 use crate::time::{Alarm, Moment, Now};
-use crate::workloads::{Cache, Change, Failure, Known, PodQueries, Query, ServiceIndex};
+use crate::workloads::{Cache, Change, Failure, Known, PodQueries, Query, ServiceIndex, Uid};
 
 /// The agent waits 1.2 s for the first answer, so a slow list delays that answer by this much at most.
 const FIRST_ANSWER_BY: Duration = Duration::from_millis(300);
@@ -53,7 +53,7 @@ pub struct Replacer {
 struct Visit {
     since: Moment,
     /// The pods that have had an Event which says why they are not replaced first, by UID.
-    explained: BTreeSet<String>,
+    explained: BTreeSet<Uid>,
     held: usize,
 }
 

@@ -88,7 +88,7 @@ impl<'a> PodIndex<'a> {
         Self { groups, with_label }
     }
 
-    /// The matching pods, in the order of their UIDs.
+    /// The matching pods, in an order that stays the same.
     fn select(&self, selector: &'a Selector) -> Vec<&'a WorkloadPod> {
         let demands = selector.0.iter().filter_map(|it| match &it.values[..] {
             [value] if it.operator == Operator::In => Some((&*it.key, &**value)),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::budget::Budget;
 use super::pod::WorkloadPod;
-use super::query::{Change, Failure, Object, Query};
+use super::query::{Change, Failure, Key, Object, Query};
 use super::quota::Quota;
 use super::workload::{Workload, WorkloadId, WorkloadKind};
 use crate::name::Name;
@@ -52,17 +52,17 @@ struct Objects(Vec<Object>);
 
 impl Objects {
     fn new(mut all: Vec<Object>) -> Self {
-        all.sort_unstable_by(|a, b| a.key().cmp(b.key()));
+        all.sort_unstable_by(|a, b| a.key().cmp(&b.key()));
         all.dedup_by(|a, b| a.key() == b.key());
         all.shrink_to_fit();
         Self(all)
     }
 
-    fn place(&self, key: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|object| object.key().cmp(key))
+    fn place(&self, key: Key) -> Result<usize, usize> {
+        self.0.binary_search_by(|object| object.key().cmp(&key))
     }
 
-    fn get(&self, key: &str) -> Option<&Object> {
+    fn get(&self, key: Key) -> Option<&Object> {
         self.place(key).ok().map(|place| &self.0[place])
     }
 
@@ -72,11 +72,17 @@ impl Objects {
                 (Object::Pod(new), Object::Pod(old)) if new.is_older_than(old) => {}
                 _ => self.0[place] = object,
             },
-            Err(place) => self.0.insert(place, object),
+            Err(place) => {
+                // A list that doubled for its first new pod would mostly hold nothing.
+                if self.0.len() == self.0.capacity() {
+                    self.0.reserve_exact(self.0.len() / 8 + 1);
+                }
+                self.0.insert(place, object);
+            }
         }
     }
 
-    fn remove(&mut self, key: &str) {
+    fn remove(&mut self, key: Key) {
         if let Ok(place) = self.place(key) {
             self.0.remove(place);
         }
@@ -117,7 +123,7 @@ impl Cache {
     pub fn update_pod(&mut self, pod: WorkloadPod) {
         let query = Query::PodsOnNode(pod.node.clone());
         if let Some(Known::Yes(objects)) = self.results.get_mut(&query)
-            && objects.get(&pod.uid).is_some()
+            && objects.get(Key::uid(&pod.uid)).is_some()
         {
             objects.store(Object::Pod(pod));
         }
@@ -167,7 +173,7 @@ impl Cache {
 
     pub fn workload(&self, id: &WorkloadId) -> Known<Option<&Workload>> {
         let objects = self.objects(&Self::query_for(id));
-        objects.map(|objects| match objects.get(&id.name) {
+        objects.map(|objects| match objects.get(Key::name(&id.name)) {
             Some(Object::Workload(workload)) => Some(&**workload),
             _ => None,
         })

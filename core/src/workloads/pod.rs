@@ -1,9 +1,10 @@
 //! A pod as the controller sees it: whose it is, where it runs, and whether it serves.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::quota::Resources;
+use super::uid::Uid;
 use super::workload::{WorkloadId, WorkloadKind};
 use crate::name::Name;
 use crate::selector::Labels;
@@ -15,9 +16,8 @@ pub const TEMPLATE_HASH: &str = "pod-template-hash";
 /// [`Traits`]. A pod dereferences to those.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WorkloadPod {
-    pub uid: String,
-    /// Only the pods of draining nodes are named or written to. So this and `resource_version` may be
-    /// empty in the results of `Query::Pods`.
+    pub uid: Uid,
+    /// This and `resource_version` are empty in the results of `Query::Pods`.
     pub name: Name,
     pub resource_version: Name,
     /// The name is empty until the pod is scheduled.
@@ -105,6 +105,18 @@ pub struct Notification {
 }
 
 impl WorkloadPod {
+    /// The pod as `Query::Pods` delivers it. It matters there only for its workload or its budget, and
+    /// is neither named nor written to.
+    pub fn into_relative(self) -> Self {
+        static EMPTY: LazyLock<Name> = LazyLock::new(Name::default);
+        Self {
+            uid: self.uid.without_text(),
+            name: EMPTY.clone(),
+            resource_version: EMPTY.clone(),
+            ..self
+        }
+    }
+
     pub fn owner(&self) -> Option<&Arc<Owner>> {
         match &self.ownership {
             Ownership::None => None,

@@ -3,6 +3,7 @@
 use super::budget::Budget;
 use super::pod::WorkloadPod;
 use super::quota::Quota;
+use super::uid::{Fingerprint, Uid};
 use super::workload::Workload;
 use crate::name::Name;
 
@@ -44,13 +45,27 @@ pub enum Object {
 
 impl Object {
     /// What tells the object from the others of its query.
-    pub(super) fn key(&self) -> &str {
+    pub(super) fn key(&self) -> Key<'_> {
         match self {
-            Self::Pod(pod) => &pod.uid,
-            Self::Workload(workload) => &workload.id.name,
-            Self::Budget(budget) => &budget.name,
-            Self::Quota(quota) => &quota.name,
+            Self::Pod(pod) => Key::uid(&pod.uid),
+            Self::Workload(workload) => Key::name(&workload.id.name),
+            Self::Budget(budget) => Key::name(&budget.name),
+            Self::Quota(quota) => Key::name(&quota.name),
         }
+    }
+}
+
+/// The text comes first, so that a node's pods are in the order in which its agent takes them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key<'a>(&'a str, Fingerprint);
+
+impl<'a> Key<'a> {
+    pub fn uid(uid: &'a Uid) -> Self {
+        Self(uid.as_str(), uid.fingerprint())
+    }
+
+    pub fn name(name: &'a str) -> Self {
+        Self(name, Fingerprint::default())
     }
 }
 

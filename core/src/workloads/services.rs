@@ -1,22 +1,12 @@
 //! Every Service with its ready endpoints, kept small enough for 150,000 pods.
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 
 use super::query::Change;
+use super::uid::Fingerprint;
 use crate::name::Name;
 use crate::selector::{Labels, Selector, SelectorIndex};
 use crate::time::Moment;
-
-/// Eight bytes that stand for a pod's UID or a node's name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Fingerprint(u64);
-
-impl Fingerprint {
-    pub fn of(text: &str) -> Self {
-        Self(foldhash::quality::FixedState::default().hash_one(text))
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ServiceSpec {

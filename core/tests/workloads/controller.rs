@@ -37,6 +37,14 @@ fn is_about(query: &Query, object: &Object) -> bool {
     }
 }
 
+/// The object as the query's watch delivers it.
+fn view(query: &Query, object: &Object) -> Object {
+    match (query, object.clone()) {
+        (Query::Pods { .. }, Object::Pod(pod)) => Object::Pod(pod.into_relative()),
+        (_, object) => object,
+    }
+}
+
 impl World {
     pub fn start_controller(&mut self) {
         let epoch = self.next_number();
@@ -102,7 +110,7 @@ impl World {
     fn publish(&mut self, object: Object, change: fn(Object) -> Change<Object>) {
         let open = self.controller.iter().flat_map(|it| &it.queries);
         for query in Vec::from_iter(open.filter(|query| is_about(query, &object)).cloned()) {
-            let reply = Reply::Watched(query.clone(), change(object.clone()));
+            let reply = Reply::Watched(query.clone(), change(view(&query, &object)));
             self.watch_controller(Some(query), Input::Replace(reply));
         }
     }
@@ -130,7 +138,7 @@ impl World {
             let list = all
                 .iter()
                 .filter(|it| is_about(query, it))
-                .cloned()
+                .map(|it| view(query, it))
                 .collect();
             let reply = Reply::Watched(query.clone(), Change::Listed(list));
             self.watch_controller(Some(query.clone()), Input::Replace(reply));

@@ -148,7 +148,7 @@ impl World {
             uid: deployment.name.clone(),
         };
         WorkloadPod {
-            uid: pod.uid.clone(),
+            uid: pod.uid.as_str().into(),
             name: pod.uid.clone().into(),
             resource_version: pod.version.to_string().into(),
             node: pod.machine.map(node_name).unwrap_or_default().into(),

@@ -185,7 +185,7 @@ impl Snapshot {
         // A file written by hand has no UIDs, and pods are told apart by them.
         if pod.uid.is_empty() {
             pod.uid = pod.full_name();
-            facts.pod.uid = pod.full_name();
+            facts.pod.uid = pod.full_name().into();
         }
         if !facts.pod.node.is_empty() {
             let on_node = self.pods.entry(facts.pod.node.to_string());

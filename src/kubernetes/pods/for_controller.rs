@@ -35,7 +35,7 @@ impl From<WirePod> for WorkloadPod {
             },
         });
         Self {
-            uid: pod.metadata.uid,
+            uid: pod.metadata.uid.into(),
             name: pod.metadata.name.into(),
             resource_version: pod.metadata.resource_version.into(),
             node: intern::name(&pod.spec.node_name),

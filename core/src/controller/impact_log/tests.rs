@@ -70,7 +70,7 @@ impl World {
     fn ready_on(&mut self, ms: u64, nodes: &str) {
         self.run_to(ms);
         let pod = |(index, node): (usize, char)| WorkloadPod {
-            uid: format!("{node}{index}"),
+            uid: format!("{node}{index}").into(),
             name: format!("db-{index}").into(),
             node: node.into(),
             lifecycle: Lifecycle::Ready,

@@ -69,7 +69,7 @@ impl World {
     fn create(&mut self, node: &str, lifecycle: Lifecycle) {
         let name = format!("pod-{:03}", self.pods.len());
         let pod = WorkloadPod {
-            uid: name.clone(),
+            uid: name.as_str().into(),
             name: name.into(),
             node: node.into(),
             lifecycle,
@@ -171,9 +171,12 @@ impl World {
         for (pod, _) in self.pods.iter_mut().filter(|(pod, _)| pod.is_active()) {
             let node = self.nodes.iter().find(|node| pod.node == node.name);
             let holds = node.and_then(|node| node.holds.get());
-            if holds
-                .is_some_and(|holds| holds.pods.get(&pod.uid).is_none_or(|it| it.hold.is_none()))
-            {
+            if holds.is_some_and(|holds| {
+                holds
+                    .pods
+                    .get(pod.uid.as_str())
+                    .is_none_or(|it| it.hold.is_none())
+            }) {
                 pod.lifecycle = Lifecycle::Ended;
                 self.evictions.push(self.second);
             }
