@@ -149,8 +149,11 @@ impl Journal {
         self.runs.iter().filter(is_meant).cloned().collect()
     }
 
-    /// Adds a run, in place of any earlier run of the same task.
+    /// Adds a run, in place of any earlier run of the same task. If that one was settled, the new run
+    /// comes last, as it does on the undo stack.
     pub(crate) fn put(&mut self, run: &TaskRun) {
+        self.runs
+            .retain(|old| !(old.is_same_task(run) && old.settled && !run.settled));
         match self.runs.iter_mut().find(|old| old.is_same_task(run)) {
             Some(old) => old.clone_from(run),
             None => self.runs.push(run.clone()),

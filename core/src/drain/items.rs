@@ -275,7 +275,10 @@ impl Items {
         records: &[ItemRecord],
     ) {
         let by_name: BTreeMap<_, _> = seen.pods.values().map(|p| (p.full_name(), p)).collect();
-        for record in records.iter().filter(|record| record.kind.is_pod()) {
+        let of_pods = || records.iter().filter(|record| record.kind.is_pod());
+        let unfinished = of_pods().filter(|record| record.ending.is_none());
+        let unfinished: BTreeSet<_> = unfinished.map(|record| &record.name).collect();
+        for record in of_pods() {
             let phases = &self.settings.phases;
             let phase = phases.iter().position(|phase| phase.name == record.phase);
             let phase = phase.unwrap_or(0);
@@ -288,8 +291,12 @@ impl Items {
                 let entry = self.items.entry(ItemKey::Pod(pod.uid.clone()));
                 entry.or_insert_with(|| Item::for_pod(pod, phase));
             }
-            // A running pod with the name of one that was stopped may be that pod's replacement.
-            let is_the_same = |pod: &&&Pod| pod.state != PodState::Running || record.by.is_none();
+            // A pod with the name of one that was stopped may be that pod's replacement. That is so if it
+            // still runs, or if it has a record of its own.
+            let has_successor = record.ending.is_some() && unfinished.contains(&record.name);
+            let is_the_same = |pod: &&&Pod| {
+                !has_successor && (pod.state != PodState::Running || record.by.is_none())
+            };
             if let Some(pod) = by_name.get(&record.name).filter(is_the_same) {
                 let entry = self.items.entry(ItemKey::Pod(pod.uid.clone()));
                 let item = entry.or_insert_with(|| item_for(pod, &self.settings));

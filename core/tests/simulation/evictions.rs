@@ -29,7 +29,7 @@ pub struct SentInDrain {
 pub struct EvictionHistory {
     /// The UIDs of the pods whose eviction a budget has refused.
     pub refused: BTreeSet<String>,
-    /// The id of the drain that last tried to evict each pod with a volume, by the volume's handle.
+    /// The id of the drain that last tried to stop each pod with a volume, by the volume's handle.
     pub drain_of_volume: BTreeMap<String, String>,
     by_owner: BTreeMap<Option<String>, Owner>,
 }
@@ -73,9 +73,13 @@ impl World {
             evicted: BTreeSet::new(),
         });
         owner.evicted.insert(uid.into());
-        for handle in &placed.pod.claims {
-            let id = agent.machine.notice().unwrap().id;
-            history.drain_of_volume.insert(handle.clone(), id);
+    }
+
+    pub fn note_volumes_at_stake(&mut self, vm: usize, uid: &str) {
+        let this = &mut self.vms[vm];
+        for handle in this.pod(uid).pod.claims.clone() {
+            let id = this.agent.as_ref().unwrap().machine.notice().unwrap().id;
+            this.evictions.drain_of_volume.insert(handle, id);
         }
     }
 

@@ -104,7 +104,9 @@ fn odd_seeds() {
 /// Long runs found a bug with each of these. A change to the world can make a seed tell another story.
 #[test]
 fn seeds_that_once_failed() {
-    let seeds = [22_934, 115_280, 144_071, 145_555, 179_777, 531_977];
+    let seeds = [
+        22_934, 115_280, 144_071, 145_555, 179_777, 249_949, 531_977, 652_051, 675_790, 690_212,
+    ];
     seeds::for_each(seeds.into_iter(), |rng| drop(World::new(rng).run()));
 }
 

@@ -29,6 +29,7 @@ impl World {
         if verb == Verb::Evict {
             self.note_eviction(vm, &request.uid);
         }
+        self.note_volumes_at_stake(vm, &request.uid);
         let number = self.next_number();
         let uid = request.uid.clone();
         let agent = self.agent_mut(vm, epoch).unwrap();

@@ -97,7 +97,7 @@ impl UndoStack {
     }
 
     /// `notice` with each command under the name that it has in `config`, and without the commands
-    /// that `config` has lost, or the tasks that have been undone since. A resumed drain then skips
+    /// that `config` has lost, or the tasks whose undo has begun since. A resumed drain then skips
     /// only what has really been run, and still has its effect.
     pub fn with_present_names(&self, notice: &Notice, config: &[Task]) -> Notice {
         let present_name = |name: &str| match self.recorded(&notice.id, name).last() {
@@ -128,8 +128,9 @@ impl UndoStack {
                 .iter()
                 .any(|run| run.name == name && !run.settled)
         };
+        let is_being_undone = self.in_flight().is_some_and(|run| run.name == name);
         let last = self.recorded(notice_id, name).pop();
-        last.map_or_else(was_run_again, |run| run.undone)
+        is_being_undone || last.map_or_else(was_run_again, |run| run.undone)
     }
 
     fn recorded(&self, notice_id: &str, name: &str) -> Vec<TaskRun> {

@@ -218,3 +218,17 @@ fn an_older_notice_does_not_reorder_what_has_been_run_since() {
     stack.inherit(&stale, &tasks);
     assert_eq!(undo_all(&mut stack, &tasks), ["start", "a.service"]);
 }
+
+#[test]
+fn a_task_that_is_run_again_after_its_undo_comes_last_in_the_journal_too() {
+    let tasks = config("units: [a.service, b.service]");
+    let mut stack = after_running(&tasks);
+    next(&mut stack, 0, &tasks);
+    fail(&mut stack, 0, "no");
+    assert_eq!(undo_all(&mut stack, &tasks), ["a.service"]);
+    stack.on_task_started(&tasks[0], "next", Environment::new());
+    let mut next_agent = restarted(&stack);
+    next_agent.take_over_left_behind();
+    assert_eq!(next_agent.names(), stack.names());
+    assert_eq!(stack.names(), ["b.service", "a.service"]);
+}
