@@ -11,7 +11,7 @@ use clap::{ArgGroup, Args};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use lastcall_core::conditions;
-use lastcall_core::protocol::{self, DRAINING, Edit, Node};
+use lastcall_core::protocol::{self, DRAINING, Edit, Node, Source};
 use lastcall_core::text::printable;
 
 use super::{ClusterArgs, Verdict};
@@ -64,12 +64,15 @@ pub async fn run(args: RestoreArgs) -> anyhow::Result<Verdict> {
     }
     let mut marked_again = Vec::new();
     for Node { name, .. } in draining {
-        if nodes::get(&kube, name)
-            .await
-            .is_ok_and(|node| !node.notice.is_absent())
+        if let Ok(node) = nodes::get(&kube, name).await
+            && !node.notice.is_absent()
         {
+            let cause = match node.notice.get().map(|notice| notice.source) {
+                Some(Source::NodeEvent) => "AKS still announces its eviction",
+                _ => "its agent is still draining",
+            };
             say(&format!(
-                "{name}: marked again, since its agent is still draining; run this when that is over"
+                "{name}: marked again, since {cause}; run this when that is over"
             ));
             marked_again.push(name.as_str());
             fine = false;
@@ -125,7 +128,7 @@ async fn restore_each(kube: &Kube, nodes: &[Node], decide: fn(&Node) -> Option<E
         }
     }
     if restored + failed == 0 {
-        say("No notice to remove, and no mark of lastcall's.");
+        say("No notice to remove, and no label, taint or cordon of lastcall's.");
     }
     failed == 0
 }

@@ -47,7 +47,7 @@ impl PreemptionEvents {
         }
         // An Event is good for one notice, or it would overrule a person who restores the node.
         let pending = self.pending.get(&node.name);
-        if is_the_agents || pending.is_some_and(|event| event.deadline == notice.deadline) {
+        if is_the_agents || pending.is_some_and(|event| event.is_covered_by(notice)) {
             self.pending.remove(&node.name);
         }
     }
@@ -120,6 +120,13 @@ impl Preemption {
 
     fn is_fresh(&self, now: Timestamp) -> bool {
         now.duration_since(self.seen).abs() <= FRESH && now.duration_since(self.deadline) <= FRESH
+    }
+
+    /// Whether the notice came from an Event, and will last for as long as this one is fresh.
+    fn is_covered_by(&self, notice: &Notice) -> bool {
+        let outlasts =
+            |expires: Timestamp| expires.duration_since(self.seen.min(self.deadline)) > FRESH;
+        notice.source == Source::NodeEvent && notice.expires.is_some_and(outlasts)
     }
 
     fn notice(&self, id: String, now: Timestamp) -> Notice {

@@ -246,6 +246,20 @@ fn a_restored_node_is_marked_again_only_if_the_event_is_repeated() {
 }
 
 #[test]
+fn an_eviction_that_has_started_meanwhile_does_not_undo_a_restore() {
+    let mut world = warm(3, &["a/one"]);
+    for message in ["Preempt Scheduled: soon", "Preempt Started."] {
+        let event = Preemption::from_event(&name(0), "", message, world.wall());
+        world.feed(Input::Preemption(event.unwrap()));
+        world.run(ms(20_000));
+        assert!(world.nodes["n0"].is_marked());
+    }
+    world.unmark(0);
+    world.run(ms(5000));
+    assert!(!world.nodes["n0"].is_marked());
+}
+
+#[test]
 fn a_late_event_does_not_undo_the_agents_restore() {
     let mut world = warm(3, &["a/one"]);
     world.mark(0);
