@@ -79,7 +79,8 @@ impl<'c, 'a> Moving<'c, 'a> {
         let released: BTreeSet<_> = covered.iter().map(|pod| &pod.case.pod.uid).collect();
         let replicas = self.siblings.iter().filter(|pod| {
             let is_replica = pod.is_active() && !pod.is_released() && !released.contains(&pod.uid);
-            is_replica && (fleet.is_leaving(pod) || counts(pod))
+            // A replacement that is still starting on a draining node will never serve.
+            is_replica && ((fleet.is_leaving(pod) && pod.is_ready()) || counts(pod))
         });
         let missing = (self.workload.replicas as usize).saturating_sub(replicas.count());
         let uncovered = covered.split_off(covered.len().saturating_sub(missing));

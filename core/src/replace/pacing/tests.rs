@@ -290,6 +290,21 @@ fn a_sole_pod_that_cannot_be_replaced_first_stays_only_if_no_node_is_open() {
 }
 
 #[test]
+fn a_replacement_that_is_starting_on_a_draining_node_replaces_nothing() {
+    for (node, lifecycle, is_replaced) in [
+        ("1", Lifecycle::Starting, false),
+        (SPARE, Lifecycle::Ready, true),
+    ] {
+        let mut world = World::new(1, 1, 0, 10);
+        world.drain(&[0, 1]).release();
+        world.create(node, lifecycle);
+        world.advise();
+        let holds = world.nodes[0].holds.get().unwrap();
+        assert_eq!(holds.pods["pod-000"].replaced, is_replaced, "on {node}");
+    }
+}
+
+#[test]
 fn a_short_notice_paces_nothing() {
     let mut world = World::stateful_set(3, 10);
     for node in &mut world.nodes[..3] {
