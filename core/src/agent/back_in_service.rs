@@ -52,6 +52,7 @@ impl AgentState {
         if final_notice != found {
             self.marks.write_notice(step, node, final_notice);
         } else if self.undo.is_empty() {
+            self.undo.on_own_removal(node);
             self.marks.restore(step, node);
         }
     }

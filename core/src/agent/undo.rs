@@ -28,6 +28,8 @@ pub struct UndoStack {
     running: Vec<String>,
     in_flight: Option<InFlight>,
     journal: Journal,
+    /// This still explains an older notice once a new run has taken the place of a settled one.
+    journal_as_read: Journal,
     /// The journal of the other process that may share the state directory.
     neighbour: Journal,
     /// The last notice whose tasks were taken over.
@@ -36,6 +38,8 @@ pub struct UndoStack {
     owns_journal: bool,
     /// The version of the Node on which a notice was last seen, outside a drain.
     notice_seen_on: Option<Node>,
+    /// The resource version from which this agent last tried to remove a notice itself.
+    own_removal_from: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -210,7 +214,10 @@ impl UndoStack {
             return;
         }
         let seen_on = self.notice_seen_on.take();
-        if seen_on.is_some_and(|seen_on| seen_on.uid == node.uid) {
+        let is_a_persons_doing = |seen_on: Node| {
+            seen_on.uid == node.uid && Some(seen_on.resource_version) != self.own_removal_from
+        };
+        if seen_on.is_some_and(is_a_persons_doing) {
             while let Some(index) = self.entries.iter().position(|e| e.failure.is_some()) {
                 let name = self.entries[index].run.name.clone();
                 step.emit(Observation::UndoGivenUp(name));
@@ -223,6 +230,11 @@ impl UndoStack {
                 inherited.added.tasks.clear();
             }
         }
+    }
+
+    /// A removal that has timed out can still take effect, after a later drain's undo has failed.
+    pub fn on_own_removal(&mut self, node: &Node) {
+        self.own_removal_from = Some(node.resource_version.clone());
     }
 
     /// Keeps the failed undos even if the notice that was last seen is removed.

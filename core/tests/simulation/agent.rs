@@ -180,6 +180,15 @@ impl World {
         }
     }
 
+    /// An agent records an action before it acts, so the next agent may take this one as done.
+    fn note_cut_off(&mut self, vm: usize, action: &Action) {
+        match action {
+            Action::Run { task, .. } => self.vms[vm].tasks.on_run_cut_off(task),
+            Action::Evict(request) => self.note_eviction_cut_off(vm, &request.uid),
+            _ => {}
+        }
+    }
+
     fn poll_agent(&mut self, vm: usize, epoch: u64) {
         let time = self.now;
         let agent = self.agent_mut(vm, epoch);
@@ -196,11 +205,15 @@ impl World {
             self.list_for_agent(vm);
         }
         self.save_journal(vm);
-        for action in decisions.actions {
+        let mut actions = decisions.actions.into_iter();
+        while let Some(action) = actions.next() {
             trace!(self, "agent {vm} > {action:?}");
             // Observations draw no random number, so that their order cannot change a run.
             let is_observation = matches!(action, Action::Emit(_));
             if matches!(action, Action::Exit(_)) || (!is_observation && self.crashes()) {
+                for action in [action].into_iter().chain(actions) {
+                    self.note_cut_off(vm, &action);
+                }
                 return self.kill_agent(vm);
             }
             self.check_action(vm, &action);

@@ -32,6 +32,8 @@ pub struct EvictionHistory {
     /// The id of the drain that last tried to stop each pod with a volume, by the volume's handle.
     pub drain_of_volume: BTreeMap<String, String>,
     by_owner: BTreeMap<Option<String>, Owner>,
+    /// For each owner, the pods that an agent knew of when it died just before an eviction.
+    known_when_cut_off: BTreeMap<Option<String>, BTreeSet<String>>,
 }
 
 #[derive(Default)]
@@ -44,6 +46,10 @@ struct Owner {
 impl EvictionHistory {
     /// Whether a drain may leave `pod` running, because its workload keeps coming back.
     pub fn came_back(&self, pod: &Pod) -> bool {
+        let known = self.known_when_cut_off.get(&pod.owner);
+        if pod.ignores_cordon && known.is_some_and(|known| !known.contains(&pod.uid)) {
+            return true;
+        }
         self.by_owner.get(&pod.owner).is_some_and(|owner| {
             let has_had_its_stops = pod.ignores_cordon || owner.evicted.len() >= 2;
             has_had_its_stops && !owner.known_at_first.contains(&pod.uid)
@@ -73,6 +79,14 @@ impl World {
             evicted: BTreeSet::new(),
         });
         owner.evicted.insert(uid.into());
+    }
+
+    pub fn note_eviction_cut_off(&mut self, vm: usize, uid: &str) {
+        let this = &mut self.vms[vm];
+        let known = this.agent.as_ref().unwrap().told.pods.clone();
+        let owner = this.pod(uid).pod.owner.clone();
+        let history = &mut this.evictions;
+        history.known_when_cut_off.entry(owner).or_insert(known);
     }
 
     pub fn note_volumes_at_stake(&mut self, vm: usize, uid: &str) {

@@ -63,6 +63,15 @@ impl Tasks {
         }
     }
 
+    /// The journal now has the task behind every other that has an effect.
+    pub fn on_run_cut_off(&mut self, task: &Task) {
+        let latest = self.effects.iter().map(|effect| *effect.runs.end()).max();
+        if let Some((index, latest)) = self.position(&task.name).zip(latest) {
+            let runs = &mut self.effects[index].runs;
+            *runs = *runs.start()..=latest;
+        }
+    }
+
     pub fn position(&self, name: &str) -> Option<usize> {
         let mut effects = self.effects.iter();
         effects.position(|effect| effect.task.name == name)

@@ -10,6 +10,7 @@ impl UndoStack {
     /// Takes in a journal from the disk. On a slow disk it can come after the notice that needs it.
     pub fn on_journal_read(&mut self, journal: Journal, is_own: bool) {
         if is_own {
+            self.journal_as_read = journal.clone();
             self.journal.prepend(journal);
         } else {
             self.neighbour = journal;
@@ -42,7 +43,7 @@ impl UndoStack {
         let mut unknown = Vec::new();
         for name in notice.added.tasks.iter().rev() {
             let runs = self.recorded(&notice.id, name);
-            if runs.is_empty() {
+            if runs.is_empty() && self.journal_as_read.find(&notice.id, name).is_empty() {
                 let task = config.iter().find(|task| task.name == *name);
                 match task.filter(|_| !may_have_moved(config, notice, name)) {
                     Some(task) => {
@@ -54,10 +55,18 @@ impl UndoStack {
                 }
             }
             for run in runs.into_iter().rev() {
-                self.take_over(run, Need::Certain);
+                if !self.is_placed_by_journal(&run) {
+                    self.take_over(run, Need::Certain);
+                }
             }
         }
         unknown
+    }
+
+    /// The journal is saved before each run, so it knows the order better than a notice that lags.
+    fn is_placed_by_journal(&self, run: &TaskRun) -> bool {
+        let is_certain = |index: usize| self.entries[index].need == Need::Certain;
+        self.position(run).is_some_and(is_certain) && self.journal.runs().contains(run)
     }
 
     /// The runs in this agent's own journal that are still to be undone, and that it has not taken

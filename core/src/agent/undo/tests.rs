@@ -232,3 +232,18 @@ fn a_task_that_is_run_again_after_its_undo_comes_last_in_the_journal_too() {
     assert_eq!(next_agent.names(), stack.names());
     assert_eq!(stack.names(), ["b.service", "a.service"]);
 }
+
+#[test]
+fn an_older_notice_does_not_start_a_unit_that_no_drain_found_running() {
+    let tasks = config("units: [a.service]");
+    let mut first = UndoStack::default();
+    first.on_task_started(&tasks[0], "older", Environment::new());
+    let stale = notice("older", &first);
+    first.on_task_ended("a.service", Ending::Idle);
+
+    let mut second = restarted(&first);
+    second.on_task_started(&tasks[0], "newer", Environment::new());
+    second.on_task_ended("a.service", Ending::Idle);
+    assert!(second.inherit(&stale, &tasks).is_empty());
+    assert!(second.is_empty());
+}
