@@ -198,6 +198,8 @@ impl ApiProxy {
 
 impl Upstream {
     async fn handle(self: Arc<Self>, request: http::Request) -> Option<Response> {
+        // A test may strike a watch as soon as its request is on record.
+        let faults = self.watch_fault.subscribe();
         let record = Request {
             at: Instant::now(),
             method: request.method().to_string(),
@@ -223,7 +225,7 @@ impl Upstream {
         self.audible().await;
         let mut response = match canned {
             Some(response) => response,
-            None => Arc::clone(&self).forward(request).await?,
+            None => Arc::clone(&self).forward(request, faults).await?,
         };
         let mut state = self.state.lock().unwrap();
         state.requests[index].status = Some(response.status().as_u16());
@@ -240,10 +242,13 @@ impl Upstream {
         let _ = self.silent.subscribe().wait_for(|silent| !silent).await;
     }
 
-    async fn forward(self: Arc<Self>, request: http::Request) -> Option<Response> {
+    async fn forward(
+        self: Arc<Self>,
+        request: http::Request,
+        faults: watch::Receiver<WatchFault>,
+    ) -> Option<Response> {
         let (head, body) = request.into_parts();
         let is_watch = head.uri.query().is_some_and(|q| q.contains("watch=true"));
-        let faults = self.watch_fault.subscribe();
         let request = self.client.request(
             head.method,
             format!("{}{}", self.url, path_and_query(&head.uri)),
