@@ -55,8 +55,9 @@ impl UndoStack {
                 }
             }
             for run in runs.into_iter().rev() {
-                if !self.is_placed_by_journal(&run) {
-                    self.take_over(run, Need::Certain);
+                match self.place_by_journal(&run) {
+                    Some(index) => self.entries[index].need = Need::Certain,
+                    None => self.take_over(run, Need::Certain),
                 }
             }
         }
@@ -64,9 +65,10 @@ impl UndoStack {
     }
 
     /// The journal is saved before each run, so it knows the order better than a notice that lags.
-    fn is_placed_by_journal(&self, run: &TaskRun) -> bool {
-        let is_certain = |index: usize| self.entries[index].need == Need::Certain;
-        self.position(run).is_some_and(is_certain) && self.journal.runs().contains(run)
+    fn place_by_journal(&self, run: &TaskRun) -> Option<usize> {
+        let is_in_journal = !run.settled && self.journal.runs().contains(run);
+        let index = self.position(run).filter(|_| is_in_journal)?;
+        (self.entries[index].need != Need::ByName).then_some(index)
     }
 
     /// The runs in this agent's own journal that are still to be undone, and that it has not taken

@@ -247,3 +247,12 @@ fn an_older_notice_does_not_start_a_unit_that_no_drain_found_running() {
     assert!(second.inherit(&stale, &tasks).is_empty());
     assert!(second.is_empty());
 }
+
+#[test]
+fn a_unit_that_is_still_stopping_keeps_its_place_when_a_new_drain_takes_over() {
+    let tasks = config("units: [a.service, b.service]");
+    let mut stack = after_running(&tasks[..1]);
+    stack.on_task_started(&tasks[1], "drain", Environment::new());
+    stack.inherit(&notice("drain", &stack), &tasks);
+    assert_eq!(stack.names(), ["a.service", "b.service"]);
+}
