@@ -60,7 +60,7 @@ pub fn run(binary: &Path, repeats: usize) -> Figures {
     };
     figures.rows = vec![
         row(
-            "CPU time of `plan` for each of 5,000 nodes",
+            "CPU time of `plan` for all of 5,000 nodes",
             &large,
             ("500 nodes", &small),
             12.0,
